@@ -1,0 +1,1 @@
+"""The machinery that every family shares: estimates, bounds, models and samplers."""

@@ -1,0 +1,200 @@
+"""The direct sampler: exact draws where they exist, independence Metropolis elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._engine.blocks import Block
+from bayes_sens._engine.prior_set import PriorSet
+from bayes_sens._engine.priors import LEAST_MASS, Fixed
+from bayes_sens._engine.proposal import Mixture, efficiency, tempered
+from bayes_sens._engine.target import Target
+from bayes_sens._errors import InputError
+
+if TYPE_CHECKING:
+    from bayes_sens._engine.problem import Problem
+
+WARM_UP = 25
+GOOD_EFFICIENCY, LEAST_EFFICIENCY, MOST_PARETO_K = 0.65, 0.08, 0.7
+LONGEST_RUN = 100_000  # Draws a chain in one batch, which bounds memory.
+
+
+@dataclass
+class Sample:
+    """Posterior draws with axes (chain, draw, ...), and how they were made."""
+
+    values: Values
+    sampler: str = "direct"
+    stats: Values = field(default_factory=dict)
+    acceptance: float = 1.0
+    """The share of Metropolis proposals accepted; 1 for exact draws."""
+    pareto_k: float = np.nan
+    allowed_mass: float = 1.0
+    """The share of the prior that the data allow."""
+    poor: bool = False
+
+
+class BlockSampler:
+    """Draws one block's variables, with the sensitivity parameters that it informs."""
+
+    def __init__(self, block: Block, priors: PriorSet, rng: np.random.Generator) -> None:
+        self.block, self.rng = block, rng
+        self.priors = {v.name: priors.entries[v.name].prior for v in block.variables}
+        self._prior_set = priors
+        self._mixture: Mixture | None = None
+        self._conjugate = block.conjugate and not any(
+            isinstance(prior, Fixed) for prior in self.priors.values()
+        )
+        self._thin = 1
+
+    def run(self, chains: int, length: int) -> Sample:
+        """Return chains of the given length."""
+        exact = self.block.draw_exact(self.rng, chains * length, self.priors)
+        if exact is not None:
+            return Sample({k: v.reshape(chains, length, *v.shape[1:]) for k, v in exact.items()})
+        if self._conjugate:
+            values, reference = self.block.draw_reference(self.rng, chains * (WARM_UP + length))
+            weights = sum(p.log_density(values[k]) for k, p in self.priors.items()) - reference
+            if np.isfinite(weights).any() and efficiency(weights) > GOOD_EFFICIENCY:
+                return self._metropolis(values, weights, chains)
+            self._conjugate = False  # The user's prior pulls far from the reference posterior.
+        if self._mixture is None:
+            self._target = Target(self.block, self._prior_set, self.rng)
+            if not self._target.size:
+                return self._metropolis(
+                    self._target.values(np.zeros((chains * (WARM_UP + length), 0))),
+                    np.zeros(chains * (WARM_UP + length)),
+                    chains,
+                )
+            self._mixture = self._target.laplace()
+            z, weights = self._tune(self._mixture, chains * (WARM_UP + length))
+        else:
+            z, weights = self._propose(self._mixture, chains * (WARM_UP + length) * self._thin)
+        return self._metropolis(self._target.values(z), weights, chains)
+
+    def _propose(self, mixture: Mixture, count: int) -> tuple[Array, Array]:
+        z = mixture.draw(self.rng, count)
+        return z, np.maximum(self._target.log_density(z) - mixture.log_density(z), -1e300)
+
+    def _tune(self, mixture: Mixture, count: int) -> tuple[Array, Array]:
+        """Refit the proposal to its weighted draws until it is good; return the final draws."""
+        size = self._target.size
+        pilot = max(2000, 120 * size)
+        best, best_efficiency = mixture, 0.0
+        for attempt in range(7):
+            # A large sample's posterior is nearly normal: its first try is usually the last.
+            whole = attempt == 0 and (not self.block.depends_on or self.block.cost > 10_000)
+            z, weights = self._propose(mixture, count if whole else pilot)
+            achieved = efficiency(weights)
+            if whole and achieved > GOOD_EFFICIENCY:
+                return z, weights
+            stalled = 0.4 < achieved < 1.15 * best_efficiency
+            if achieved > best_efficiency:
+                best, best_efficiency = mixture, achieved
+            if achieved > GOOD_EFFICIENCY or stalled:
+                break
+            shares = tempered(weights, 20 * size)
+            components = int(np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 2 + 2 * attempt))
+            mixture = mixture.split(components).refitted(z, shares, steps=6 if components > 1 else 1)
+            if achieved > 0.4 and attempt:
+                best = mixture  # Fitted to good weights, it needs no further trial.
+                break
+        self._mixture = best
+        self._thin = int(np.clip(np.ceil(0.38 / best_efficiency), 1, 6))
+        return self._propose(best, count * self._thin)
+
+    def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:
+        """Run independence Metropolis over proposals that are already drawn and weighed."""
+        # A chain moves when the proposal's weight over a uniform draw beats the current weight.
+        offers = (log_weights + self.rng.exponential(size=len(log_weights))).tolist()
+        weights, length = log_weights.tolist(), len(log_weights) // chains
+        states = np.empty(len(weights), dtype=int)
+        for start in range(0, len(weights), length):
+            current = start
+            for i in range(start, start + length):
+                if offers[i] > weights[current]:
+                    current = i
+                states[i] = current
+        moved = (states == np.arange(len(states))).reshape(chains, length)
+        kept = (slice(None), slice(WARM_UP * self._thin, None, self._thin))
+        chosen = states.reshape(chains, length)[kept]
+        achieved = efficiency(log_weights)
+        pareto_k = _pareto_k(log_weights) if achieved < 0.9 else np.nan
+        # With weights that even, a large k describes a tail too light to matter.
+        heavy = pareto_k > MOST_PARETO_K and achieved < 0.5
+        return Sample(
+            {name: v[chosen] for name, v in values.items()},
+            stats={"accepted": moved[kept]},
+            acceptance=float(moved.mean()),
+            pareto_k=pareto_k,
+            poor=bool(heavy or achieved < LEAST_EFFICIENCY),
+        )
+
+
+def _pareto_k(log_weights: Array) -> float:
+    from arviz_stats.base import array_stats
+
+    # ArviZ negates its input.
+    with np.errstate(all="ignore"):
+        bounded = np.maximum(log_weights, log_weights.max() - 700)
+        return float(array_stats.psislw(-bounded)[1])
+
+
+def sample_directly(
+    problem: Problem, priors: PriorSet, chains: int, draws: int, rng: np.random.Generator
+) -> Sample:
+    """Draw each block and each remaining prior independently, and keep what the data allow."""
+    samplers = [BlockSampler(block, priors, rng) for block in problem._blocks]
+    longest = max(draws, min(LONGEST_RUN, int(2e7 / (chains * problem._width))))
+    kept: list[list[Values]] = [[] for _ in range(chains)]
+    tried, counts, length = 0, np.zeros(chains, dtype=int), draws
+    while True:
+        parts = [sampler.run(chains, length) for sampler in samplers]
+        values = {name: v for part in parts for name, v in part.values.items()}
+        unseen = [name for name in problem.parameters if name not in values]
+        for name, v in priors.draw(unseen, rng, chains * length).items():
+            values[name] = v.reshape(chains, length)
+        allowed = np.broadcast_to(problem._is_allowed(values), (chains, length))
+        accepted = np.ones((chains, length), dtype=bool)
+        for part in parts:
+            accepted = accepted & part.stats.get("accepted", True)
+        for chain in range(chains):
+            batch = values | {"accepted": accepted}
+            kept[chain].append({k: v[chain][allowed[chain]] for k, v in batch.items()})
+        tried, counts = tried + length, counts + allowed.sum(1)
+        share = counts.mean() / tried
+        if counts.min() >= draws:
+            break
+        if share < LEAST_MASS and tried * chains > 30 / LEAST_MASS:
+            raise _ruled_out(problem, share)
+        needed = 1.1 * (draws - counts.min()) / max(share, 0.1 / tried) + 50
+        length = int(min(needed, longest, 30 * tried))
+    values = {
+        name: np.stack([np.concatenate([b[name] for b in batches])[:draws] for batches in kept])
+        for name in kept[0][0]
+    }
+    shapes = [part.pareto_k for part in parts if not np.isnan(part.pareto_k)]
+    return Sample(
+        values,
+        stats={"accepted": values.pop("accepted")},
+        acceptance=min(part.acceptance for part in parts),
+        pareto_k=max(shapes, default=np.nan),
+        allowed_mass=float(share),
+        poor=any(part.poor for part in parts),
+    )
+
+
+def _ruled_out(problem: Problem, share: float) -> InputError:
+    ranges = "; ".join(
+        f"{p.name} from {p.range[0]:.4g} to {p.range[1]:.4g}"
+        for p in problem.parameters.values()
+        if p.range != p.support
+    )
+    return InputError(
+        f"The data rule out {1 - share:.2%} of the prior. The allowable range is about: {ranges}. "
+        "Give a prior with mass there."
+    )

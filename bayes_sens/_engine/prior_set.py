@@ -1,0 +1,138 @@
+"""The priors of one fit: those that the user stated, completed with the defaults."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._engine.blocks import Variable
+from bayes_sens._engine.priors import Fixed, Prior, as_prior
+from bayes_sens._engine.terms import Parameter
+from bayes_sens._errors import InputError, listing
+
+type Priors = Mapping[Any, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One prior and the names that it covers."""
+
+    names: tuple[str, ...]
+    prior: Prior
+    default: bool = False
+
+    @property
+    def label(self) -> str:
+        """The names as one string."""
+        return ", ".join(self.names)
+
+    def split(self, x: Any) -> Values:
+        """Name the parts of a value of this prior."""
+        if len(self.names) == 1:
+            return {self.names[0]: x}
+        return {name: x[..., i] for i, name in enumerate(self.names)}
+
+
+class PriorSet:
+    """Checked priors for every sensitivity parameter and identified variable."""
+
+    def __init__(
+        self, given: Priors, parameters: Mapping[str, Parameter], variables: Sequence[Variable]
+    ) -> None:
+        if not isinstance(given, Mapping):
+            raise InputError("priors must be a mapping from names to priors.")
+        self.parameters = parameters
+        by_name = {variable.name: variable for variable in variables}
+        stated: dict[str, Entry] = {}
+        for key, prior in given.items():
+            names = key if isinstance(key, tuple) else (key,)
+            _check_names(names, stated, parameters, by_name)
+            stated |= dict.fromkeys(names, Entry(names, self._read(names, prior, by_name)))
+        _check_complete([p for p in parameters.values() if p.name not in stated and not p.optional])
+        for name, parameter in parameters.items():
+            if name not in stated:
+                uniform = as_prior(name, pm.Uniform.dist(*parameter.support), (), parameter.support)
+                stated[name] = Entry((name,), uniform, default=True)
+        self.entries = {name: stated[name] for name in parameters} | {
+            name: stated.get(name) or Entry((name,), variable.prior, default=True)
+            for name, variable in by_name.items()
+        }
+
+    def _read(self, names: tuple[str, ...], given: Any, variables: dict[str, Variable]) -> Prior:
+        if names[0] in variables:
+            default = variables[names[0]].prior
+            return as_prior(names[0], given, default.shape, (default.low, default.high))
+        parameters = [self.parameters[name] for name in names]
+        if len(names) == 1:
+            prior = as_prior(names[0], given, (), parameters[0].support)
+        else:
+            allowed = tuple(np.transpose([p.support for p in parameters]))
+            prior = as_prior(", ".join(names), given, (len(names),), allowed)
+        if isinstance(prior, Fixed):
+            limits = [p.stand_in(v) for p, v in zip(parameters, prior.value.flat, strict=True)]
+            return Fixed(np.reshape(limits, prior.shape))
+        return prior
+
+    def covering(self, names: Iterable[str]) -> list[Entry]:
+        """Return the distinct entries that cover some names."""
+        return list({self.entries[name].names: self.entries[name] for name in names}.values())
+
+    def draw(self, names: Iterable[str], rng: np.random.Generator, count: int) -> Values:
+        """Draw the named quantities, and any that share a prior with them."""
+        values: Values = {}
+        for entry in self.covering(names):
+            values |= entry.split(entry.prior.draw(rng, count))
+        return values
+
+    @property
+    def stated(self) -> list[str]:
+        """The sensitivity parameters that the user gave a prior or a value."""
+        return [name for name in self.parameters if not self.entries[name].default]
+
+    @property
+    def varying(self) -> list[str]:
+        """The sensitivity parameters that the user gave a distribution."""
+        return [name for name in self.stated if not isinstance(self.entries[name].prior, Fixed)]
+
+    def quantiles(self, probabilities: Array) -> Values:
+        """Return the quantiles of each stated sensitivity parameter."""
+        values: Values = {}
+        for entry in self.covering(self.stated):
+            values |= entry.split(entry.prior.quantiles(probabilities))
+        return values
+
+    def describe(self) -> dict[str, str]:
+        """Write out every prior, marking the defaults."""
+        return {
+            entry.label: f"{entry.prior}{' (default)' if entry.default else ''}"
+            for entry in self.covering(self.entries)
+        }
+
+
+def _check_names(
+    names: tuple[str, ...], stated: Mapping, parameters: Mapping, variables: Mapping
+) -> None:
+    for name in names:
+        if name not in parameters and name not in variables:
+            raise InputError(
+                f"There is a prior on {name!r}, which is not in this problem. The sensitivity "
+                f"parameters are {listing(parameters, 30)}; the parameters with defaults are "
+                f"{listing(variables, 30)}."
+            )
+        if name in stated or names.count(name) > 1:
+            raise InputError(f"{name!r} has two priors. Give it one.")
+        if len(names) > 1 and name in variables:
+            raise InputError(f"A joint prior covers sensitivity parameters only, not {name!r}.")
+
+
+def _check_complete(absent: list[Parameter]) -> None:
+    if absent:
+        meanings = "".join(f"\n  {p.name}: {p.meaning}" for p in absent)
+        example = ", ".join(f'"{p.name}": {p.suggestion}' for p in absent)
+        raise InputError(
+            f"The data cannot determine these parameters, so each needs your prior:{meanings}\n"
+            f"To start from: {{{example}}}. A number fixes a parameter."
+        )

@@ -1,0 +1,295 @@
+"""Priors in every form that users give, behind one interface for both samplers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import Interval, _default_transform
+from pymc.logprob.abstract import MeasurableOp
+from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor.random.op import RandomVariable
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.terms import POSITIVE, REAL
+from bayes_sens._errors import InputError
+
+LEAST_MASS = 1e-3  # A prior with less than this in the allowable range is refused.
+
+
+class Prior(ABC):
+    """The prior of one scalar or vector. ``low`` and ``high`` bound each element."""
+
+    shape: tuple[int, ...] = ()
+    low: Array
+    high: Array
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        """Return draws of shape ``(count, *shape)``."""
+
+    @abstractmethod
+    def log_density(self, x: Array) -> Array:
+        """Return the log density of each row, up to a constant."""
+
+    @abstractmethod
+    def declare(self, name: str, **options: Any) -> Tensor:
+        """Add the variable to the PyMC model in context."""
+
+    @cached_property
+    def sample(self) -> Array:
+        """A large sample that is the same every time, for summaries without a closed form."""
+        return self.draw(np.random.default_rng(0), 40_000)
+
+    def quantiles(self, probabilities: Array) -> Array:
+        """Return each element's quantiles, with shape ``(len(probabilities), *shape)``."""
+        return np.quantile(self.sample, probabilities, axis=0)
+
+    @property
+    def lost_mass(self) -> float:
+        """The probability that truncation to the allowable range removed."""
+        return 0.0
+
+
+class Fixed(Prior):
+    """A known value."""
+
+    def __init__(self, value: Array) -> None:
+        self.low = self.high = self.value = value
+        self.shape = value.shape
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return np.full((count, *self.shape), self.value)
+
+    def log_density(self, x: Array) -> Array:
+        return np.zeros(len(x))
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        return pm.Deterministic(name, pt.as_tensor(self.value), dims=options.get("dims"))
+
+    def __str__(self) -> str:
+        return f"fixed at {show_numbers(self.value)}"
+
+
+class WeakNormal(Prior):
+    """A default prior: independent normals, on the log scale if ``positive``."""
+
+    def __init__(self, centre: Any, sd: Any, positive: bool = False) -> None:
+        self.centre, self.sd = np.broadcast_arrays(np.asarray(centre, dtype=float), sd)
+        self.positive, self.shape = positive, self.centre.shape
+        self.low, self.high = (np.full(self.shape, end) for end in (POSITIVE if positive else REAL))
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        normal = self.centre + self.sd * rng.standard_normal((count, *self.shape))
+        return np.exp(normal) if self.positive else normal
+
+    def log_density(self, x: Array) -> Array:
+        normal = np.log(x) if self.positive else x
+        density = -0.5 * ((normal - self.centre) / self.sd) ** 2 - self.positive * normal
+        return density.reshape(len(x), -1).sum(1)
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        family: Any = pm.LogNormal if self.positive else pm.Normal
+        return family(name, self.centre, self.sd, **options)
+
+    def __str__(self) -> str:
+        family = "LogNormal" if self.positive else "Normal"
+        return f"{family}({show_numbers(self.centre)}, {show_numbers(self.sd)})"
+
+
+class Stated(Prior):
+    """A PyMC distribution, truncated to the allowable range."""
+
+    def __init__(self, label: str, dist: Tensor, shape: tuple[int, ...], allowed: tuple) -> None:
+        self.label, self.dist, self.shape = label, dist, shape
+        own_shape = dist.type.shape
+        own_shape = tuple(_evaluate(dist.shape)) if None in own_shape else own_shape
+        if own_shape not in {(), shape}:
+            raise InputError(f"The prior on {label} has shape {own_shape}; it needs {shape}.")
+        self._repeats = () if own_shape == shape else shape
+        own_low, own_high = _support(dist, shape)
+        self.low, self.high = np.maximum(own_low, allowed[0]), np.minimum(own_high, allowed[1])
+        self.truncated = bool((self.low > own_low).any() or (self.high < own_high).any())
+        if self.lost_mass > 1 - LEAST_MASS:
+            raise InputError(
+                f"The prior on {label} has almost no mass in the allowable range, "
+                f"{show_numbers(allowed[0])} to {show_numbers(allowed[1])}. Give one inside it."
+            )
+
+    def _untruncated(self, rng: np.random.Generator, count: int) -> Array:
+        wide = change_dist_size(self.dist, (count, *self._repeats), expand=True)
+        try:
+            with np.errstate(all="ignore"):
+                draws = pm.draw(wide, random_seed=rng, mode=xp.INTERPRETED)
+        except (ValueError, NotImplementedError) as error:
+            raise self._invalid(str(error).splitlines()[0]) from None
+        if np.isnan(draws).any():
+            raise self._invalid("its draws are not numbers")
+        return np.asarray(draws, dtype=float)
+
+    def _invalid(self, reason: str) -> InputError:
+        return InputError(
+            f"The prior on {self.label}, {_describe(self.dist)}, is not a proper distribution "
+            f"({reason}). Check its arguments."
+        )
+
+    def _inside(self, x: Array) -> Array:
+        return ((x >= self.low) & (x <= self.high)).reshape(len(x), -1).all(1)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        batch = int(count * 1.05 / (1 - self.lost_mass)) + 50 if self.truncated else count
+        kept = np.empty((0, *self.shape))
+        while len(kept) < count:
+            draws = self._untruncated(rng, min(batch, 1_000_000))
+            kept = np.concatenate([kept, draws[self._inside(draws)] if self.truncated else draws])
+        return kept[:count]
+
+    @cached_property
+    def lost_mass(self) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if not self.truncated:
+            return 0.0
+        return 1 - float(self._inside(self._untruncated(np.random.default_rng(0), 40_000)).mean())
+
+    def _interpret(self, function: Callable[..., Tensor]) -> Callable[..., Any]:
+        x = pt.tensor(shape=(None, *self.shape))
+        return pytensor.function([x], function(self.dist, x), mode=xp.INTERPRETED)
+
+    @cached_property
+    def _logp(self) -> Callable[..., Any]:
+        self.draw(np.random.default_rng(0), 1)  # Reports impossible arguments in words.
+        return self._interpret(pm.logp)
+
+    def log_density(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self._logp(np.ascontiguousarray(x)).reshape(len(x), -1).sum(1)
+
+    @cached_property
+    def _logcdf(self) -> Callable[..., Any] | None:
+        try:
+            return None if self.shape else self._interpret(pm.logcdf)
+        except NotImplementedError:
+            return None
+
+    def quantiles(self, probabilities: Array) -> Array:
+        """Invert the distribution function where PyMC has one, so that the ends are exact."""
+        if self._logcdf is None:
+            return super().quantiles(probabilities)
+        p = np.asarray(probabilities)
+        margin = 6 * np.sqrt(p * (1 - p) / len(self.sample))
+        brackets = super().quantiles(np.clip([p - margin, p + margin], 0, 1))
+        grid = np.unique(np.linspace(*brackets, 400))
+        ends = np.clip([self.low, self.high], -1e150, 1e150)
+        with np.errstate(all="ignore"):
+            cdf = np.exp(self._logcdf(np.concatenate([grid, ends])))
+        first, last = np.nan_to_num(cdf[-2], nan=0.0), np.nan_to_num(cdf[-1], nan=1.0)
+        return np.interp(first + p * (last - first), cdf[:-2], grid)
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        dist = change_dist_size(self.dist, self._repeats, expand=True)
+        if self.truncated and not self.shape:
+            lower, upper = (end if np.isfinite(end) else None for end in (self.low, self.high))
+            return pm.Truncated(name, dist, lower=lower, upper=upper)
+        if self.truncated:
+            inside = np.median(self.sample, axis=0)
+            options |= {"default_transform": Interval(self.low, self.high), "initval": inside}
+        return pm.modelcontext(None).register_rv(dist, name, **options)
+
+    def declare_within(self, name: str, low: Tensor, high: Tensor) -> Tensor:
+        """Declare a scalar whose density is zero outside limits that other variables set."""
+        low, high = pt.maximum(low, self.low), pt.minimum(high, self.high)
+        # Sampling between the limits spares NUTS a wall; the potential undoes the rescaling.
+        mass = pm.math.logdiffexp(pm.logcdf(self.dist, high), pm.logcdf(self.dist, low))
+        pm.Potential(f"{name}_allowed", mass)
+        return pm.Truncated(name, change_dist_size(self.dist, ()), lower=low, upper=high)
+
+    def __str__(self) -> str:
+        text = _describe(self.dist)
+        if self.lost_mass < 5e-4:
+            return text
+        return (
+            f"{text}, truncated to {show_numbers(self.low)} to {show_numbers(self.high)} "
+            f"({self.lost_mass:.1%} of its mass lost)"
+        )
+
+
+def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> Prior:
+    """Turn a number, a PyMC ``.dist()`` or anything with ``to_pymc()`` into a prior."""
+    if isinstance(given, Real | list | tuple | np.ndarray):
+        value = np.asarray(given)
+        if value.dtype.kind in "iuf" and value.shape in {(), shape}:
+            if ((value >= allowed[0]) & (value <= allowed[1])).all():
+                return Fixed(np.full(shape, value, dtype=float))
+            raise InputError(
+                f"{label} is fixed at {given!r}, outside its allowable range, "
+                f"{show_numbers(allowed[0])} to {show_numbers(allowed[1])}."
+            )
+    dist: Any = given.to_pymc() if hasattr(given, "to_pymc") else given  # pyright: ignore
+    if not (
+        xp.is_symbolic(dist)
+        and isinstance(getattr(getattr(dist, "owner", None), "op", None), MeasurableOp)
+        and dist.dtype.startswith("float")
+    ):
+        raise InputError(
+            f"The prior on {label} is {given!r}. Give a continuous PyMC distribution such as "
+            "pm.Normal.dist(0, 1), a PreliZ distribution, or a number."
+        )
+    if isinstance(dist.owner.op, RandomVariable) and rvs_in_graph(dist.owner.inputs):
+        raise InputError(
+            f"The prior on {label} has random arguments. Give its marginal distribution, "
+            "such as pm.StudentT.dist or pm.Mixture.dist."
+        )
+    return Stated(label, dist, shape, allowed)
+
+
+def dist_arguments(dist: Tensor) -> list[Tensor]:
+    """Return a distribution's arguments, as arrays unless they are distributions themselves."""
+    arguments = [a for a in dist.owner.op.dist_params(dist.owner) if hasattr(a, "ndim")]
+    return [a if rvs_in_graph([a]) else _evaluate(a) for a in arguments]
+
+
+def show_numbers(values: Any) -> str:
+    """Write a number or an array briefly."""
+    values = np.squeeze(values)
+    if not values.ndim:
+        return f"{float(values):.4g}"
+    if values.ndim == 1 and values.size and (values == values[0]).all():
+        return show_numbers(values[0])
+    more = ", ..." if len(values) > 6 else ""
+    return "[" + ", ".join(show_numbers(v) for v in values[:6]) + more + "]"
+
+
+def _evaluate(x: Tensor) -> Array:
+    if isinstance(x, pt.TensorConstant):
+        return np.asarray(x.data)
+    return np.asarray(pytensor.function([], x, mode=xp.INTERPRETED)())
+
+
+def _support(dist: Tensor, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Read a distribution's support from the transform that PyMC would sample it with."""
+    transform: Any = _default_transform(dist.owner.op, dist)
+    ends = np.multiply.outer(REAL, np.ones(shape))
+    if transform is not None and not transform.ndim_supp:
+        with np.errstate(all="ignore"):
+            mapped = _evaluate(transform.backward(pt.as_tensor(ends), *dist.owner.inputs))
+        ends = np.sort(np.where(np.isnan(mapped), ends, mapped), axis=0)
+    return ends[0], ends[1]
+
+
+def _describe(dist: Tensor) -> str:
+    """Write a distribution as a user would have typed it."""
+    family = type(dist.owner.op).__name__.removesuffix("RV")
+    arguments = dist_arguments(dist)
+    # PyTensor stores a few distributions with a location or a scale that PyMC does not ask for.
+    if family == "HalfNormal":
+        arguments = arguments[1:]
+    elif family in {"Exponential", "Gamma"}:
+        arguments[-1] = 1 / arguments[-1]
+    shown = (_describe(a) if xp.is_symbolic(a) else show_numbers(a) for a in arguments)
+    return f"{family}({', '.join(shown)})"

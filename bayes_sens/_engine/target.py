@@ -1,0 +1,177 @@
+"""One block's posterior density, in unconstrained and roughly standardised coordinates."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._engine.blocks import Block, standard_errors
+from bayes_sens._engine.newton import covariance_root, maximise
+from bayes_sens._engine.prior_set import Entry, PriorSet
+from bayes_sens._engine.priors import Fixed
+from bayes_sens._engine.proposal import Mixture
+
+POLYNOMIAL_ABOVE = 4e7  # Array elements in one pass over the proposals.
+POLYNOMIAL_TOLERANCE = 0.02  # Its largest error in the log likelihood, on held-out points.
+
+
+class Target:
+    """The posterior of a block's variables and of the sensitivity parameters that it informs."""
+
+    def __init__(self, block: Block, priors: PriorSet, rng: np.random.Generator) -> None:
+        self.block = block
+        names = [variable.name for variable in block.variables]
+        entries = priors.covering([*names, *block.depends_on])
+        self.free = [entry for entry in entries if not isinstance(entry.prior, Fixed)]
+        self.fixed: Values = {}
+        for entry in (entry for entry in entries if entry not in self.free):
+            self.fixed |= entry.split(entry.prior.draw(rng, 1))
+        self.low = np.concatenate([[], *(entry.prior.low.ravel() for entry in self.free)])
+        self.high = np.concatenate([[], *(entry.prior.high.ravel() for entry in self.free)])
+        self.size = len(self.low)
+        self.origin, self.basis = np.zeros(self.size), np.eye(self.size)
+        self._all_default = all(entry.default for entry in entries) and not block.depends_on
+        self._parameters = [name for entry in entries for name in entry.names if name not in names]
+        self._priors, self._rng = priors, rng
+
+    def _constrain(self, x: Array) -> tuple[Array, Array]:
+        """Map unconstrained coordinates onto the supports; also return each log derivative."""
+        natural, log_slope = x.copy(), np.zeros_like(x)
+        for i, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
+            u = x[:, i]
+            if np.isfinite(low) and np.isfinite(high):
+                u = np.clip(u, -30, 30)
+                natural[:, i] = low + (high - low) * xp.expit(u)
+                log_slope[:, i] = np.log(high - low) + x[:, i] - 2 * xp.softplus(x[:, i])
+            elif np.isfinite(low) or np.isfinite(high):
+                distance = np.exp(np.clip(u, -200, 200))
+                natural[:, i] = low + distance if np.isfinite(low) else high - distance
+                log_slope[:, i] = u
+        return natural, log_slope
+
+    def _unconstrain(self, natural: Array, margin: Array) -> Array:
+        """Invert ``_constrain``, first moving each value at least ``margin`` from its limits."""
+        margin = np.minimum(margin, (self.high - self.low) / 200)
+        inside = np.clip(natural, self.low + margin, self.high - margin)
+        above = np.log(np.where(np.isfinite(self.low), inside - self.low, 1))
+        below = np.log(np.where(np.isfinite(self.high), self.high - inside, 1))
+        one_sided = np.where(np.isfinite(self.low), above - below, below)
+        return np.where(np.isinf(self.low) & np.isinf(self.high), natural, one_sided)
+
+    def _parts(self, natural: Array) -> list[tuple[Entry, Array]]:
+        cuts = np.cumsum([entry.prior.low.size for entry in self.free])[:-1]
+        parts = zip(self.free, np.split(natural, cuts, axis=1), strict=False)
+        return [(entry, part.reshape(len(part), *entry.prior.shape)) for entry, part in parts]
+
+    def _flatten(self, values: Values) -> Array:
+        columns = [values[name] for entry in self.free for name in entry.names]
+        count = max(len(column) for column in columns)
+        shaped = [column.reshape(len(column), -1) for column in columns]
+        return np.hstack([np.broadcast_to(c, (count, c.shape[1])) for c in shaped])
+
+    def values(self, z: Array) -> Values:
+        """Name the natural values at standardised points."""
+        values = {name: np.repeat(v, len(z), axis=0) for name, v in self.fixed.items()}
+        for entry, part in self._parts(self._constrain(self.origin + z @ self.basis.T)[0]):
+            values |= entry.split(part)
+        return values
+
+    def log_prior(self, z: Array) -> Array:
+        """Return the prior's log density at standardised points."""
+        natural, log_slope = self._constrain(self.origin + z @ self.basis.T)
+        return log_slope.sum(1) + sum(e.prior.log_density(x) for e, x in self._parts(natural))
+
+    def log_likelihood(self, z: Array) -> Array:
+        """Return the block's log likelihood at standardised points."""
+        values = self.values(z)
+        pieces = xp.chunks(len(z), self.block.cost, 3e4)
+        return np.concatenate([self.block.log_likelihood(xp.take(values, c)) for c in pieces])
+
+    def log_density(self, z: Array) -> Array:
+        """Return the log posterior at standardised points, up to a constant."""
+        with np.errstate(all="ignore"):
+            costly = len(z) * self.block.cost > POLYNOMIAL_ABOVE
+            likelihood = self._interpolated(z) if costly else self.log_likelihood(z)
+            density = self.log_prior(z) + likelihood
+        return np.where(np.isfinite(density), density, -np.inf)
+
+    def _interpolated(self, z: Array) -> Array:
+        """Evaluate a large sample's likelihood through a cubic, where that proves to be exact.
+
+        With many rows the log likelihood is a cubic to within rounding of the weights. It is
+        fitted to some points, checked on others, and used only within the distance checked.
+        """
+        terms = np.array(list(combinations_with_replacement(range(self.size + 1), 3)))
+        fitted = int(1.4 * len(terms)) + 20
+        checked = fitted + 40
+        if checked > len(z) / 2:
+            return self.log_likelihood(z)
+        centred = z - np.median(z, axis=0)
+        distance = (centred**2).sum(1)
+        near = np.flatnonzero(distance <= np.quantile(distance, 0.97))
+        features = np.column_stack([np.ones(len(z)), centred])[near][:, terms].prod(2)
+        exact = self.log_likelihood(z[near[:checked]])
+        if not np.isfinite(exact).all():
+            return self.log_likelihood(z)
+        fit = np.linalg.lstsq(features[:fitted], exact[:fitted] - exact[0])[0]
+        result = np.full(len(z), np.nan)
+        result[near] = features @ fit + exact[0]
+        if np.abs(result[near[fitted:checked]] - exact[fitted:]).max() > POLYNOMIAL_TOLERANCE:
+            result[:] = np.nan
+        result[near[:checked]] = exact
+        rest = np.isnan(result)
+        result[rest] = self.log_likelihood(z[rest])
+        return result
+
+    def _anchors(self) -> Values:
+        """Return values of the sensitivity parameters from which to look for modes."""
+        draws = self._priors.draw(self._parameters, self._rng, 201)
+        middle = {name: np.median(v) for name, v in draws.items()}
+        peaks = [{k: v for k, v in peak.items() if k not in self.fixed} for peak in self.block.peaks()]
+        points = [middle, *(middle | peak for peak in peaks if peak)]
+        return {name: np.array([point[name] for point in points]) for name in middle}
+
+    def laplace(self) -> Mixture:
+        """Standardise the coordinates, and approximate the posterior around its modes."""
+        eta = self._anchors()
+        solution = self.block.solve(eta)
+        starts = self._flatten(self.block.unpack(solution.centre) | eta)
+        unknown = {name: np.zeros(solution.root.shape[2]) for name in eta}
+        root = self._flatten(self.block.unpack(solution.root[0].T) | unknown).T
+        spread = self._flatten(self._priors.draw(self._free_names, self._rng, 200))
+        prior_sd = np.subtract(*np.quantile(spread, [0.84, 0.16], axis=0)) / 2
+        se = standard_errors(root)
+        typical = np.where(se > 0, np.minimum(se, prior_sd), prior_sd)
+        x = self._unconstrain(starts, typical / 2)
+        slope = np.exp(self._constrain(x[:1])[1][0])
+        # Coordinates that the likelihood leaves loose start from the prior's width instead.
+        loose = (se == 0) | (se > prior_sd)
+        root = np.hstack([root * ~loose[:, None], np.diag(typical)[:, loose]]) / slope[:, None]
+        bounded = np.isfinite(self.low) | np.isfinite(self.high)
+        root /= np.where(bounded, np.maximum(standard_errors(root), 1), 1)[:, None]
+        self.origin, self.basis = x[0], np.linalg.qr(root.T, mode="r").T
+        self.basis = self.basis * np.where(np.diag(self.basis) < 0, -1, 1)
+        if self._all_default and not loose.any():
+            return Mixture(np.ones(1), np.zeros((1, self.size)), np.eye(self.size)[None])
+        return self._modes(np.linalg.solve(self.basis, (x - self.origin).T).T)
+
+    @property
+    def _free_names(self) -> list[str]:
+        return [name for entry in self.free for name in entry.names]
+
+    def _modes(self, starts: Array) -> Mixture:
+        def height(z: Array, _: Array) -> Array:
+            flat = z.reshape(-1, self.size)
+            return (self.log_prior(flat) + self.log_likelihood(flat)).reshape(z.shape[:2])
+
+        modes, heights, hessians = maximise(height, starts, tolerance=0.02, radius=8.0, most=60)
+        roots = covariance_root(-hessians, floor=0.02)
+        mass = heights + np.linalg.slogdet(roots)[1]
+        kept: list[int] = []
+        for k in np.argsort(-mass):
+            apart = (np.linalg.norm(np.linalg.solve(roots[j], modes[k] - modes[j])) for j in kept)
+            if not kept or (mass[k] > mass.max() - 12 and min(apart) > 1):
+                kept.append(int(k))
+        weights = xp.softmax(np.nan_to_num(mass[kept]), axis=0) + 0.05
+        return Mixture(weights / weights.sum(), modes[kept], roots[kept])

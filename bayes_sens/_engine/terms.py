@@ -1,0 +1,140 @@
+"""The records in which a family describes itself."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayes_sens._engine.arrays import Array
+
+REAL = (-np.inf, np.inf)
+POSITIVE = (0.0, np.inf)
+UNIT = (0.0, 1.0)
+CORRELATION = (-1.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A sensitivity parameter.
+
+    Attributes
+    ----------
+    name : str
+        Its name in priors, ranges and sweeps.
+    meaning : str
+        What it measures, in words.
+    null : float
+        Its value when the assumption holds. NaN if it is estimated unless given a value.
+    range : tuple of float
+        The values that the model and the data allow.
+    suggestion : str
+        Code for a prior to start from.
+    support : tuple of float
+        The values that the model allows whatever the data. Priors are truncated to it.
+    scale : float
+        The size of a substantial departure from ``null``.
+    reach : float
+        A distance from ``null`` at which every finite limit at infinity has been reached.
+    poles : tuple of float
+        Finite ends of the range that can only be approached.
+    needs : tuple of str
+        Parameters of which one must leave its null before this one has any effect.
+    source : str
+        The bias that it belongs to, in a problem with several.
+    """
+
+    name: str
+    meaning: str
+    null: float
+    range: tuple[float, float]
+    suggestion: str = field(repr=False)
+    support: tuple[float, float] = field(default=REAL, repr=False)
+    scale: float = field(default=1.0, repr=False)
+    reach: float = field(default=50.0, repr=False)
+    poles: tuple[float, ...] = field(default=(), repr=False)
+    needs: tuple[str, ...] = field(default=(), repr=False)
+    source: str = field(default="", repr=False)
+
+    @property
+    def optional(self) -> bool:
+        """Whether it is estimated from the data unless given a value or a prior."""
+        return bool(np.isnan(self.null))
+
+    def stand_in(self, values: Any, further: bool = False) -> Array:
+        """Replace infinite values and poles by numbers close enough to act as the limit."""
+        values = np.asarray(values, dtype=float)
+        reach = self.reach * (1.5 if further else 1.0)
+        values = np.where(np.isinf(values), self.null + np.sign(values) * reach, values)
+        for pole in self.poles:
+            gap = (self.null - pole) * (1e-12 if further else 1e-9)
+            values = np.where(values == pole, pole + gap, values)
+        return values
+
+    def along(self, unit: Array, span: tuple[float, float]) -> Array:
+        """Spread 0 to 1 over a span, most finely near the null. The ends map to the ends."""
+        origin = 0.0 if self.optional else self.null
+        low, high = np.arcsinh((self.stand_in(span) - origin) / self.scale)
+        inner = origin + self.scale * np.sinh(low + unit * (high - low))
+        return np.where(unit <= 0, span[0], np.where(unit >= 1, span[1], inner))
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """A population quantity of interest.
+
+    Attributes
+    ----------
+    name : str
+        Its name in tables.
+    meaning : str
+        What it is, in words.
+    support : tuple of float
+        The values that it can take.
+    reference : float or None
+        The value that means "no effect", if there is one.
+    ratio : bool
+        Whether it is the log of a ratio, which displays and plots show as the ratio.
+    term : int or None
+        Its place in the variable ``coef``, if it is a regression coefficient.
+    """
+
+    name: str
+    meaning: str
+    support: tuple[float, float] = REAL
+    reference: float | None = None
+    ratio: bool = False
+    term: int | None = None
+
+    @property
+    def variable(self) -> str:
+        """The name of the variable that holds it."""
+        return self.name if self.term is None else "coef"
+
+
+@dataclass(frozen=True)
+class Outline:
+    """All that can be said of a problem without its data, as plain text and numbers."""
+
+    title: str
+    assumption: str
+    facts: dict[str, str]
+    parameters: dict[str, Parameter]
+    estimands: dict[str, Estimand]
+    remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Point:
+    """Estimates at a batch of parameter values, as arrays of shape (batch, estimand)."""
+
+    estimate: Array
+    se: Array
+    loglik: Array | None = None
+    extras: dict[str, Array] = field(default_factory=dict)
+    """Further results with a leading batch axis: one-dimensional ones become columns."""
+
+
+def stored_name(name: str) -> str:
+    """Spell a user's name so that PyMC and netCDF, which reserve a few characters, accept it."""
+    name = name.replace("/", "\N{DIVISION SLASH}").replace("::", "\N{PROPORTION}")
+    return name[:-1] + "\N{RATIO}" if name.endswith(":") else name

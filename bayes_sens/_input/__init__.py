@@ -1,0 +1,1 @@
+"""Reading and checking the data frames and formulas that users bring."""

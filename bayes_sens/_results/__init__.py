@@ -1,0 +1,1 @@
+"""Fits, and the tables, sentences and files that are made from them."""

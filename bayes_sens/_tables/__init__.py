@@ -1,0 +1,1 @@
+"""Incomplete contingency tables."""
