@@ -63,6 +63,10 @@ class Block(ABC):
     def observe(self, values: Values) -> None:
         """Add the observed data to the PyMC model in context."""
 
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """Return the dimensions and the data of each variable that ``observe`` adds."""
+        return {}
+
     def draw_reference(self, rng: np.random.Generator, count: int) -> tuple[Values, Array]:
         """Draw the posterior under a reference prior; also return that prior's log density."""
         raise NotImplementedError
@@ -142,8 +146,12 @@ class NormalEstimates(Block):
             return -distance / 2
         return -(self.dof + len(self.centre)) / 2 * xp.log1p(distance / self.dof)
 
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        name = f"{self.variables[0].name}_error"
+        return {name: ((f"{name}_dim_0",), np.zeros(len(self.centre)))}
+
     def observe(self, values: Values) -> None:
-        name, zeros = f"{self.variables[0].name}_error", np.zeros(len(self.centre))
+        ((name, (_, zeros)),) = self.observed().items()
         if np.isinf(self.dof):
             pm.Normal(name, self._errors(values), 1, observed=zeros)
         else:

@@ -1,0 +1,172 @@
+"""Sampling a problem, and turning the draws into ArviZ groups."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._engine.direct import Sample, sample_directly
+from bayes_sens._engine.model import build_model
+from bayes_sens._engine.nuts import sample_by_nuts
+from bayes_sens._engine.prior_set import PriorSet
+from bayes_sens._engine.terms import stored_name
+from bayes_sens._errors import InputError, check_choice, check_count, check_size
+from bayes_sens._results import diagnostics
+
+if TYPE_CHECKING:
+    from bayes_sens._engine.problem import Problem
+
+MOST_NUMBERS = 400_000_000  # Draws times variables.
+PRIOR_DRAWS = 1000
+
+
+def finding_key(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
+    """Name a finding by the function and the arguments that make it."""
+    return json.dumps([function.__name__, arguments], sort_keys=True, default=float)
+
+
+class Posterior:
+    """The draws of one fit, with the live problem and priors from which more can be computed."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        priors: PriorSet,
+        draws: int,
+        chains: int,
+        sampler: str,
+        random_seed: int | np.random.Generator | None,
+        progressbar: bool,
+    ) -> None:
+        check_choice("sampler", sampler, ("auto", "direct", "nuts"))
+        self.shape = (check_count("chains", chains), check_count("draws", draws, least=10))
+        numbers = chains * draws * (problem._width + len(problem.estimands) + 30)
+        check_size("numbers to hold the draws", numbers, MOST_NUMBERS, "Ask for fewer draws.")
+        self.problem, self.priors, self.progressbar = problem, priors, progressbar
+        if random_seed is None or isinstance(random_seed, np.random.Generator):
+            self.seed = int(np.random.default_rng(random_seed).integers(2**32))
+        else:
+            self.seed = check_count("random_seed", random_seed, least=0)
+        self.concerns: list[str] = []
+        self.findings: dict[str, Any] = {}
+        if sampler != "nuts":
+            self._adopt(sample_directly(problem, priors, chains, draws, self.rng("direct")))
+        if sampler == "nuts" or (sampler == "auto" and self.concerns):
+            if not self.model.free_RVs:
+                raise InputError("Every parameter is fixed, so NUTS has nothing to sample.")
+            rng = self.rng("nuts")
+            self._adopt(sample_by_nuts(self.model, priors, chains, draws, rng, progressbar))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """Return a generator that depends on the seed and the purpose, not on earlier calls."""
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    def finding(self, function: Callable[..., Any], **arguments: Any) -> Any:
+        """Return ``function(self, **arguments)``, computed once."""
+        key = finding_key(function, arguments)
+        if key not in self.findings:
+            self.findings[key] = function(self, **arguments)
+        return self.findings[key]
+
+    def _adopt(self, sample: Sample) -> None:
+        self.sample = sample
+        flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
+        self.values = self.derive(flat)
+        """Every variable and quantity, with the chains laid end to end."""
+        self.estimands: Array = self.problem._stack(self.values)
+        self.concerns = diagnostics.concerns(sample, self.watched)
+
+    def derive(self, values: Values) -> Values:
+        """Push draws of the free variables through the family's map."""
+        problem = self.problem
+
+        def quantities(piece: Values) -> Values:
+            prepared = problem._prepare(piece)
+            derived = {name: v for name, v in prepared.items() if name not in piece}
+            return derived | problem._quantities(prepared)
+
+        return values | problem._in_chunks(quantities, values)
+
+    @cached_property
+    def identified(self) -> Values:
+        """The draws that the map needs besides the sensitivity parameters."""
+        names = self.problem._prepare(self.problem._fitted)
+        return {name: self.values[name] for name in names}
+
+    @property
+    def watched(self) -> Values:
+        """Each estimand and each sensitivity parameter that varies, as (chain, draw)."""
+        columns = dict(zip(self.problem.estimands, self.estimands.T, strict=True))
+        for name in self.problem.parameters:
+            if np.ptp(self.values[name]) > 0:
+                columns[name] = self.values[name]
+        return {name: column.reshape(self.shape) for name, column in columns.items()}
+
+    @cached_property
+    def model(self) -> pm.Model:
+        """The PyMC model, built when first needed."""
+        return build_model(self.problem, self.priors)
+
+    @cached_property
+    def prior_values(self) -> Values:
+        """Draws from the prior, and the quantities that they imply."""
+        problem, parameters = self.problem, self.problem.parameters
+        count = int(np.clip(2e7 / problem._cost, 100, PRIOR_DRAWS))
+        values = self.priors.draw(self.priors.entries, self.rng("prior"), count)
+        eta = {name: values[name] for name in parameters}
+        with np.errstate(all="ignore"):
+            derived = self.derive(values | problem._confined(values, eta)) | eta
+        usable = np.isfinite(problem._stack(derived)).all(1)
+        return {name: v[usable] for name, v in derived.items()}
+
+    def dataset(self, values: Values, chains: int) -> xr.Dataset:
+        """Label flat draws with the model's names, dimensions and coordinates."""
+        problem = self.problem
+        first = [*(e.variable for e in problem.estimands.values()), *problem.parameters]
+        variables = {
+            stored_name(name): (
+                ("chain", "draw", *problem._dims.get(name, ())),
+                values[name].reshape(chains, -1, *values[name].shape[1:]),
+            )
+            for name in dict.fromkeys([*first, *values])
+        }
+        coords = dict(problem._all_coords)
+        for entry in self.priors.covering(problem.parameters):
+            if len(entry.names) > 1:
+                joint = np.stack([values[name] for name in entry.names], axis=-1)
+                label = stored_name(entry.label)
+                joint = joint.reshape(chains, -1, len(entry.names))
+                variables[label] = (("chain", "draw", f"{label}_dim_0"), joint)
+                coords[f"{label}_dim_0"] = list(entry.names)
+        used = {dim for dims, _ in variables.values() for dim in dims}
+        draws = len(next(iter(values.values()))) // chains
+        coords = {"chain": range(chains), "draw": range(draws)} | coords
+        labels = {dim: np.asarray(list(v)) for dim, v in coords.items() if dim in used}
+        return xr.Dataset(variables, labels, attrs={"inference_library": "bayes_sens"})
+
+    def tree(self) -> xr.DataTree:
+        """Assemble the ArviZ groups."""
+        posterior = self.dataset(self.values, self.shape[0])
+        stats = {"diverging": np.zeros(self.shape, dtype=bool)} | self.sample.stats
+        observed: dict[str, Any] = {}
+        for block in self.problem._blocks:
+            observed |= block.observed()
+        used = {dim for dims, _ in observed.values() for dim in dims}
+        coords = {k: np.asarray(v) for k, v in self.problem._all_coords.items() if k in used}
+        groups = {
+            "posterior": posterior.assign_attrs(sampler=self.sample.sampler),
+            "prior": self.dataset(self.prior_values, 1),
+            "sample_stats": xr.Dataset(
+                {name: (("chain", "draw"), v) for name, v in stats.items()},
+                coords={dim: posterior[dim].values for dim in ("chain", "draw")},
+            ),
+            "observed_data": xr.Dataset(observed, coords),
+        }
+        return xr.DataTree.from_dict(groups)

@@ -1,0 +1,89 @@
+"""Result tables: data frames at full precision that round, and add notes, only when shown."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from html import escape
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.terms import Estimand
+
+_LIMITS = ("estimate", "lower", "upper")
+
+
+class Table(pd.DataFrame):
+    """A data frame whose display includes ``attrs["notes"]`` and shows ratios as ratios."""
+
+    @property
+    def _constructor(self) -> Any:
+        return Table
+
+    def annotated(self, estimands: Mapping[str, Estimand], notes: Iterable[str]) -> Self:
+        """Record which estimands are log ratios, and the notes to print below the table."""
+        self.attrs = {
+            "ratios": [name for name, estimand in estimands.items() if estimand.ratio],
+            "notes": list(dict.fromkeys(notes)),
+        }
+        return self
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        frame, notes = pd.DataFrame(self, copy=True), list(self.attrs.get("notes", ()))
+        names = frame.index.names
+        level = frame.index.get_level_values("estimand") if "estimand" in names else None
+        ratios = self.attrs.get("ratios", ())
+        if ratios and set(_LIMITS) <= set(frame.columns):
+            rows = np.ones(len(frame), dtype=bool) if level is None else level.isin(ratios)
+            for column in _LIMITS:
+                with np.errstate(over="ignore"):
+                    ratio = np.where(rows, np.exp(frame[column].to_numpy(dtype=float)), np.nan)
+                frame["ratio" if column == "estimate" else f"ratio_{column}"] = ratio
+            notes.append("The ratio columns are for display: the table holds their logs.")
+        return frame, notes
+
+    def __repr__(self) -> str:
+        frame, notes = self._shown()
+        return "\n".join([frame.to_string(float_format=show, na_rep="", max_rows=200), *notes])
+
+    def _repr_html_(self) -> str:
+        frame, notes = self._shown()
+        table = frame.to_html(float_format=show, na_rep="", max_rows=200, border=0)
+        return table + "".join(f"<p>{escape(note)}</p>" for note in notes)
+
+
+def show(value: float) -> str:
+    """Round a number for display."""
+    if abs(value) >= 1e3 and abs(value) < 1e9:
+        return f"{value:.2f}"
+    return f"{value:.4f}" if 0.01 <= abs(value) < 1e3 or value == 0 else f"{value:.3g}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One method's results for every estimand."""
+
+    limits: Array
+    estimate: Array | None = None
+    shown: Array | None = None
+    """The estimands to which it applies, if not all."""
+
+
+def method_table(estimands: list[str], rows: Mapping[str, Row]) -> Table:
+    """Lay out results by estimand and method."""
+    index, data = [], []
+    for i, estimand in enumerate(estimands):
+        for method, row in rows.items():
+            if row.shown is None or row.shown[i]:
+                index.append((estimand, method))
+                data.append([np.nan if row.estimate is None else row.estimate[i], *row.limits[:, i]])
+    return Table(data, index=ordered_index(index, ["estimand", "method"]), columns=list(_LIMITS))
+
+
+def ordered_index(labels: list[tuple], names: list[str]) -> pd.MultiIndex:
+    """Build an index whose levels keep their first order, so pandas sees it as sorted."""
+    columns = list(zip(*labels, strict=True))
+    levels = [list(dict.fromkeys(column)) for column in columns]
+    codes = [[level.index(x) for x in c] for level, c in zip(levels, columns, strict=True)]
+    return pd.MultiIndex(levels=levels, codes=codes, names=names)

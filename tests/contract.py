@@ -1,0 +1,164 @@
+"""The behaviour that every family shares. A family's tests subclass `Contract`."""
+
+import pickle
+from functools import cache
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.terms import stored_name
+
+
+def mcse(draws, **options):
+    return float(az.mcse(np.asarray(draws), **options))
+
+
+def assert_same_posterior(first, second, name):
+    """Compare means and 10% and 90% quantiles within 4.5 Monte Carlo standard errors."""
+    first, second = np.asarray(first), np.asarray(second)
+    if np.ptp(first) < 1e-9 * (1 + np.abs(first).max()):
+        np.testing.assert_allclose(second, first.flat[0], atol=1e-8)
+        return
+    assert abs(first.mean() - second.mean()) < 4.5 * np.hypot(mcse(first), mcse(second)), name
+    for p in (0.1, 0.9):
+        error = np.hypot(*(mcse(x, method="quantile", prob=p) for x in (first, second)))
+        assert abs(np.quantile(first, p) - np.quantile(second, p)) < 4.5 * error, (name, p)
+
+
+@cache
+def _built(case):
+    problem = case().make()
+    return problem, problem.fit(case.priors, random_seed=1)
+
+
+class Contract:
+    """Subclasses give `make()`, `priors`, and `fixed`: a value for each sensitivity parameter."""
+
+    nuts = True
+
+    @pytest.fixture
+    def problem(self):
+        return _built(type(self))[0]
+
+    @pytest.fixture
+    def fit(self):
+        return _built(type(self))[1]
+
+    def test_shapes(self, problem, fit):
+        names = list(problem.estimands)
+        estimate = problem.estimate(self.fixed)
+        assert list(estimate.index) == names
+        assert list(estimate.columns[:4]) == ["estimate", "se", "lower", "upper"]
+        assert np.isfinite(estimate.iloc[:, :4]).all(axis=None)
+        comparison = fit.compare()
+        assert comparison.index.names == ["estimand", "method"]
+        assert list(comparison.columns) == ["estimate", "lower", "upper"]
+        assert comparison[["lower", "upper"]].notna().all(axis=None)
+        assert set(problem.bounds().index) < set(comparison.index)
+        assert list(fit.ignorance().index) == names
+        assert fit.ignorance()["ignorance_share"].between(0, 1).all()
+        assert not (fit.diagnose()["r_hat"] > 1.02).any()
+        assert {"posterior", "prior", "sample_stats", "observed_data"} <= set(fit.idata.children)
+        for name in [*names, *problem.parameters]:
+            assert dict(fit.draws(name).sizes) == {"chain": 4, "draw": 1000}
+
+    def test_sweep_agrees_with_estimate(self, problem):
+        expected = problem.estimate(self.fixed)
+        for name, value in self.fixed.items():
+            others = {k: v for k, v in self.fixed.items() if k != name}
+            swept = problem.sweep({name: [value]}, at=others)
+            assert swept["estimate"].dims == (name, "estimand")
+            np.testing.assert_allclose(swept["upper"][0], expected["upper"], rtol=1e-5, atol=1e-9)
+
+    @pytest.mark.parametrize("interval", ["auto", "wald"])
+    def test_intervals_nest(self, problem, fit, interval):
+        comparison = fit.compare(interval=interval)
+        pairs = [
+            ("ignorance", "uncertainty_pointwise"),
+            ("uncertainty_pointwise", "uncertainty"),
+            ("ignorance_over_prior", "uncertainty_over_prior"),
+            ("ignorable", "working_model"),
+            ("working_model", "double_variance"),
+        ]
+        for name, se in problem.estimate(self.fixed)["se"].items():
+            rows = comparison.loc[name]
+            for inner, outer in pairs:
+                if inner in rows.index and outer in rows.index:
+                    assert rows.loc[outer, "lower"] <= rows.loc[inner, "lower"] + 1e-4 * se + 1e-9
+                    assert rows.loc[outer, "upper"] >= rows.loc[inner, "upper"] - 1e-4 * se - 1e-9
+
+    def test_no_value_in_the_ranges_beats_the_bounds(self, problem, fit):
+        rng = np.random.default_rng(0)
+        ranges = {
+            name: tuple(np.clip(fit.draws(name).quantile([0.1, 0.9]).values, *parameter.range))
+            for name, parameter in problem.parameters.items()
+            if not parameter.optional
+        }
+        bounds = problem.bounds(ranges)
+        for _ in range(8):
+            at = problem.estimate({name: rng.uniform(*span) for name, span in ranges.items()})
+            for method, low, high in [
+                ("ignorance", "estimate", "estimate"),
+                ("uncertainty", "lower", "upper"),
+            ]:
+                rows, slack = bounds.xs(method, level="method"), 1e-3 * at["se"] + 1e-9
+                assert (rows["lower"] <= at[low] + slack).all()
+                assert (rows["upper"] >= at[high] - slack).all()
+
+    def test_fixed_parameters_centre_the_posterior_on_the_estimate(self, problem):
+        fit = problem.fit(self.fixed, random_seed=2)
+        for name, row in problem.estimate(self.fixed).iterrows():
+            # A posterior median and an estimate differ by a part of a standard error.
+            assert abs(float(fit.draws(name).median()) - row["estimate"]) <= 0.5 * row["se"] + 1e-9
+        assert (fit.ignorance()["ignorance_share"] == 0).all()
+
+    def test_seeds_reproduce(self, problem, fit):
+        name = next(iter(problem.estimands))
+        copy = pickle.loads(pickle.dumps(self.make()))
+        assert np.array_equal(copy.fit(self.priors, random_seed=1).draws(name), fit.draws(name))
+        assert not np.array_equal(copy.fit(self.priors, random_seed=3).draws(name), fit.draws(name))
+
+    def test_probability_lies_within_its_limits(self, problem, fit):
+        name = next(iter(problem.estimands))
+        threshold = float(fit.draws(name).quantile(0.3))
+        above, below = (fit.probability(name, **{side: threshold}) for side in ("above", "below"))
+        assert above["posterior"] == pytest.approx(0.7, abs=0.01)
+        assert above["lower"] <= above["posterior"] <= above["upper"]
+        assert above["lower"] == pytest.approx(1 - below["upper"], abs=0.01)
+
+    def test_the_pymc_model_derives_the_same_quantities(self, fit):
+        model, posterior = fit.model, fit.idata["posterior"]
+        derived = pytensor.function(
+            model.free_RVs, model.deterministics, mode=xp.INTERPRETED, on_unused_input="ignore"
+        )
+        for draw in (0, 500):
+            at = posterior.isel(chain=0, draw=draw)
+            with np.errstate(all="ignore"):
+                results = derived(*(at[v.name].values for v in model.free_RVs))
+            for variable, result in zip(model.deterministics, results, strict=True):
+                np.testing.assert_allclose(result, at[variable.name], rtol=1e-6, atol=1e-8)
+        assert {v.name for v in model.observed_RVs} == set(fit.idata["observed_data"].data_vars)
+
+    def test_the_samplers_agree(self, problem, fit):
+        if not self.nuts:
+            pytest.skip("another case of this family runs NUTS")
+        assert fit.sampler == "direct"
+        trace = pm.sample(
+            model=problem.model(self.priors), chains=4, random_seed=1, target_accept=0.9, quiet=True
+        )["posterior"]
+        for name, estimand in problem.estimands.items():
+            other = trace[stored_name(estimand.variable)]
+            other = other if estimand.term is None else other.isel(term=estimand.term)
+            assert_same_posterior(fit.draws(name), other, name)
+        for name in problem.parameters:
+            assert_same_posterior(fit.draws(name), trace[stored_name(name)], name)
+
+    def test_arviz_takes_the_draws(self, problem, fit):
+        assert len(az.summary(fit.idata)) >= len(problem.estimands)
+        name = stored_name(next(iter(problem.estimands.values())).variable)
+        assert az.plot_trace_dist(fit.idata, var_names=[name]).viz["figure"].item().axes
+        assert az.plot_prior_posterior(fit.idata, var_names=[name]).viz["figure"].item().axes
