@@ -92,7 +92,8 @@ def find_region(
     ends = np.where(np.isneginf(best), np.nan, best).reshape(4, count) * SIGNS
 
     at_ends = problem._point(box.at(where[: 2 * count]))
-    own = (np.arange(2 * count), np.tile(np.arange(count), 2))
+    # A problem without sensitivity parameters has one point, which serves for every end.
+    own = (np.arange(2 * count) % len(at_ends.se), np.tile(np.arange(count), 2))
     se = at_ends.se[own].reshape(2, count)
     levels = pointwise_level(ends[1] - ends[0], se.max(0), level)
     lower, upper = (x[own] for x in problem._limits(at_ends, levels, interval))
