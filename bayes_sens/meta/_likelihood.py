@@ -1,0 +1,170 @@
+"""The likelihood of the published effects, which each kind of selection extends."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import PRIOR_WIDTH, Block, Solution, Variable
+from bayes_sens._engine.priors import Prior, WeakNormal, show_numbers
+from bayes_sens._engine.terms import Parameter
+from bayes_sens.meta._pooling import Pooled, pool
+
+PUBLICATION = "publication"
+
+
+class HalfNormal(Prior):
+    """The default prior on the between-study SD, which leaves room for zero."""
+
+    def __init__(self, scale: float) -> None:
+        self.scale, self.low, self.high = scale, np.array(0.0), np.array(np.inf)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return self.scale * np.abs(rng.standard_normal(count))
+
+    def log_density(self, x: Array) -> Array:
+        return -0.5 * (x / self.scale) ** 2
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        return pm.HalfNormal(name, self.scale, **options)
+
+    def __str__(self) -> str:
+        return f"HalfNormal({show_numbers(self.scale)})"
+
+
+@dataclass(frozen=True)
+class Fits(Solution):
+    """A solution with all else that the fits found, by name."""
+
+    found: Values = field(default_factory=dict)
+
+
+class RandomEffects(Block):
+    """Studies that scatter about ``pooled`` with SD ``tau``, and are all published."""
+
+    parameters: tuple[Parameter, ...] = ()
+    sign = 1.0
+    """The sign of the effects that publication favours."""
+    fit_cost = 1
+    """Array elements in one step of one fit, as a multiple of ``cost``."""
+
+    def __init__(self, usual: Pooled) -> None:
+        self.usual, self.studies = usual, usual.studies
+        self.likeliest = pool(self.studies, "ML")
+        self.unit = usual.se * np.sqrt(len(self.studies))  # A typical study's total SD.
+        spread = np.sqrt(self.studies.effect.var() + self.studies.variance.mean())
+        self.variables = (
+            Variable("pooled", WeakNormal(usual.estimate, PRIOR_WIDTH * spread)),
+            Variable("tau", HalfNormal(spread)),
+        )
+        self.coords = {"study": range(len(self.studies))}
+        self.depends_on = tuple(parameter.name for parameter in self.parameters)
+        self.cost = len(self.studies)
+
+    def log_densities(self, effect: Tensor, values: Values) -> Tensor:
+        """Return each study's log density, given that it was published."""
+        sd = self.total_sd(values)
+        return xp.log_normal((effect - xp.column(values["pooled"])) / sd) - xp.log(sd)
+
+    def draw(self, rng: np.random.Generator, values: Values, rows: Array) -> Array:
+        """Draw a published effect for each of the given studies."""
+        return rng.normal(values["pooled"], self.total_sd(values)[rows])
+
+    def chance(self, effect: Array, se: Array, values: Values) -> Array:
+        """Return the chance of publication of any results."""
+        return np.ones(np.broadcast_shapes(effect.shape, se.shape))
+
+    def possible(self, eta: Values) -> Any:
+        """Say where the parameters are consistent with each other."""
+        return True
+
+    def derived(self, values: Values) -> Values:
+        """Return further quantities for the posterior."""
+        return {}
+
+    def remarks(self) -> list[str]:
+        """Return sentences that anyone reading the results should see."""
+        return []
+
+    def limits(self, found: Values, critical: Array) -> tuple[Array, Array]:
+        """Return the default confidence limits of ``pooled``."""
+        return found["_pooled"] - critical * found["_se"], found["_pooled"] + critical * found["_se"]
+
+    def _selective(self, eta: Values) -> Array:
+        """Say where publication depends on the result."""
+        return np.array(False)
+
+    def _fit(self, eta: Values) -> Values:
+        """Maximise the likelihood under selection, giving the entries of ``_unselected``."""
+        raise NotImplementedError
+
+    def _unselected(self) -> Values:
+        """Return what a fit finds without selection. Names without an underscore are shown."""
+        return {
+            "_pooled": self.usual.estimate,
+            "_se": self.usual.se,
+            "_loglik": self.likeliest.loglik,
+            "tau": np.sqrt(self.usual.tau2),
+        }
+
+    def total_sd(self, values: Values) -> Tensor:
+        """Return each study's SD about ``pooled``."""
+        return xp.sqrt(self.studies.variance + xp.column(values["tau"]) ** 2)
+
+    def solve(self, eta: Values) -> Fits:
+        table = np.column_stack(np.broadcast_arrays(0.0, *(eta[name] for name in self.depends_on)))
+        # Points that differ only in the other biases' parameters share a fit.
+        _, first, inverse = np.unique(
+            np.nan_to_num(table, nan=np.inf), axis=0, return_index=True, return_inverse=True
+        )
+        distinct = dict(zip(self.depends_on, table[first, 1:].T, strict=True))
+        found = {k: np.full((len(first), *np.shape(v)), v) for k, v in self._unselected().items()}
+        possible = np.broadcast_to(self.possible(distinct), len(first))
+        selective = np.flatnonzero(self._selective(distinct) & possible)
+        for piece in xp.chunks(len(selective), self.cost * self.fit_cost, 1e6):
+            rows = selective[piece]
+            with np.errstate(all="ignore"):
+                for name, result in self._fit({k: v[rows] for k, v in distinct.items()}).items():
+                    found[name][rows] = result
+        for result in found.values():
+            result[~possible] = False if result.dtype == bool else np.nan
+        found = {name: result[inverse.ravel()] for name, result in found.items()}
+        tau = found["tau"]
+        tau2_se = np.sqrt(2 / (self.usual.weights**2).sum())
+        errors = np.column_stack([found["_se"], np.sqrt(tau**2 + tau2_se) - tau])
+        centre = np.column_stack([found["_pooled"], tau])
+        return Fits(centre, errors[:, None] * np.eye(2), found["_loglik"], found)
+
+    def log_likelihood(self, values: Values) -> Tensor:
+        total = self.log_densities(self.studies.effect, values).sum(-1)
+        return xp.where(self.possible(values), total, -np.inf)
+
+    def pointwise(self, values: Values) -> dict[str, Array] | None:
+        return {"study_effect": self.log_densities(self.studies.effect, values)}
+
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        return {"study_effect": (("study",), self.studies.effect)}
+
+    def observe(self, values: Values) -> None:
+        names, rows = ("pooled", "tau", *self.depends_on), np.arange(len(self.studies))
+
+        def named(arguments: tuple) -> Values:
+            return {name: x.squeeze() for name, x in zip(names, arguments, strict=True)}
+
+        def logp(effect: Tensor, *arguments: Tensor) -> Tensor:
+            return self.log_densities(effect, named(arguments))
+
+        def random(*arguments: Array, rng: np.random.Generator, size: Any) -> Array:
+            return self.draw(rng, named(arguments), rows)
+
+        pm.CustomDist(
+            "study_effect",
+            *(values[name] for name in names),
+            logp=logp,
+            random=random,
+            observed=self.studies.effect,
+            dims="study",
+        )
