@@ -1,0 +1,356 @@
+"""From a formula and a data frame to checked outcome and design arrays."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, ModelSpec, SimpleFormula
+from formulaic.errors import FormulaicError
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.variables import get_required_variables
+from scipy import linalg
+
+from bayes_sens._engine.arrays import Array, chunks
+from bayes_sens._errors import InputError, check_size, listing
+from bayes_sens._input.frames import Frame
+
+MOST_COEFFICIENTS = 2_000
+MOST_DESIGN_CELLS = 200_000_000
+MOST_ANSWERS = 50  # A column with more levels holds names or identifiers.
+COLLINEAR = 1e-8  # The share of a column's spread that the columns before it must leave.
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The levels of a ``by`` column, in the user's order, and each row's place among them."""
+
+    column: str
+    levels: list[Any]
+    codes: Array
+
+
+@dataclass(frozen=True)
+class Design:
+    """A design matrix, with what is needed to rebuild it from changed data."""
+
+    matrix: Array
+    names: list[str]
+    terms: dict[str, list[int]]
+    """The matrix columns of each term of the formula."""
+    uses: dict[str, list[int]]
+    """The matrix columns that depend on each data column."""
+    data: pd.DataFrame
+    """The cleaned data columns."""
+    spec: ModelSpec
+
+    def at(self, column: str, value: Any) -> Array:
+        """Return the matrix that the rows would have with one data column set to a value."""
+        if column not in self.uses:
+            return self.matrix
+        old = self.data[column]
+        if isinstance(old.dtype, pd.CategoricalDtype):
+            new = pd.Series(value, index=old.index, dtype=old.dtype)
+        else:
+            new = _as_number(value)
+        changed = self.data.copy(deep=False)
+        changed[column] = new
+        return _materialise(self.spec, changed, "formula")[0]
+
+    def take(self, rows: Any) -> Self:
+        """Return the design of some rows."""
+        data = self.data.iloc[rows].reset_index(drop=True)
+        return replace(self, matrix=self.matrix[rows], data=data)
+
+
+def read_weights(frame: Frame, weights: str | None) -> Array:
+    """Return how many people each row stands for."""
+    if weights is None:
+        return np.ones(len(frame))
+    return np.asarray(frame.counts(frame.find(weights, "weights")), dtype=float)
+
+
+def read_clusters(frame: Frame, cluster: str | None, weights: Array) -> Array | None:
+    """Return each row's cluster as a number from zero, counting only clusters with people."""
+    if cluster is None:
+        return None
+    name = frame.find(cluster, "cluster")
+    frame.require(~frame.blank(name), name, "must not be missing")
+    codes, kept = _occupied(_categories(frame, name)[0], weights)
+    if len(kept) < 2:
+        raise InputError(f"The cluster column {name!r} has one value. It needs several.")
+    return codes
+
+
+def read_groups(frame: Frame, by: Mapping[str, Sequence[Any]] | None) -> Groups | None:
+    """Read ``by={column: [levels]}``."""
+    if by is None:
+        return None
+    if not isinstance(by, Mapping) or len(by) != 1:
+        raise InputError(
+            f"by is {by!r}. Give one column and its levels in order, such as "
+            'by={"arm": ["placebo", "drug"]}.'
+        )
+    [(column, levels)] = by.items()
+    if isinstance(levels, str) or not np.iterable(levels) or len(levels := list(levels)) < 2:
+        raise InputError(f"by needs a list of at least two levels of {column!r}, not {levels!r}.")
+    name = frame.find(column, "by")
+    codes = frame.codes(name, levels)
+    frame.require(codes >= 0, name, "must not be missing")
+    return Groups(name, levels, codes)
+
+
+def read_outcome(
+    frame: Frame, formula: str, *, binary: bool = False, allow_missing: bool = False
+) -> tuple[str, Array]:
+    """Return the name and the values of a formula's left side, NaN where it is missing."""
+    left = getattr(_parse(frame, formula, "formula"), "lhs", None)
+    if not isinstance(left, SimpleFormula) or len(left) != 1:
+        raise InputError(f"formula is {formula!r}. It needs one outcome, as in 'y ~ a + b'.")
+    columns = _columns(frame, left, "formula")
+    if [factor.eval_method.value for factor in left[0].factors] == ["lookup"]:
+        [name] = columns.values()
+        read = frame.flags if binary else frame.numbers
+        return name, np.array(read(name, allow_missing=allow_missing), dtype=float)
+    label, blank = str(left[0]), np.zeros(len(frame), dtype=bool)
+    for name in columns.values():
+        blank |= frame.blank(name)
+        frame.require(allow_missing | ~blank, name, "must not be missing")
+    outcome = np.full(len(frame), np.nan)
+    if blank.all():
+        return label, outcome
+    data = {alias: _clean(frame, name, None, False) for alias, name in columns.items()}
+    seen = pd.DataFrame(data, index=range(len(frame))).loc[~blank].reset_index(drop=True)
+    values = _materialise(left, seen, "formula")[0]
+    if values.shape[1] != 1:
+        raise InputError(f"The outcome {label!r} must be one column of numbers.")
+    outcome[~blank] = values[:, 0]
+    valid = np.isin(outcome, (0, 1)) if binary else np.isfinite(outcome)
+    _require(valid | blank, label, "0 or 1" if binary else "finite")
+    return label, outcome
+
+
+def read_design(
+    frame: Frame,
+    formula: str,
+    *,
+    weights: Array | None = None,
+    groups: Groups | None = None,
+    argument: str = "formula",
+) -> Design:
+    """Build the design of a formula's right side. `check_rank` checks the rows to be fitted."""
+    parsed = _parse(frame, formula, argument)
+    right = getattr(parsed, "rhs", parsed)
+    if not isinstance(right, SimpleFormula) or not len(right):
+        raise InputError(f"{argument} is {formula!r}. It needs one set of terms after '~'.")
+    wrapped = [f.expr for term in right for f in term.factors if f.expr.startswith("C(")]
+    labels = {str(v) for expression in wrapped for v in get_required_variables(expression)}
+    data, sizes = {}, {}
+    for alias, name in _columns(frame, right, argument).items():
+        frame.require(~frame.blank(name), name, "must not be missing, as it is a covariate")
+        if groups and name == groups.column and not _is_numeric(frame, name):
+            data[alias] = pd.Categorical.from_codes(groups.codes, pd.Index(groups.levels))
+        else:
+            data[alias] = _clean(frame, name, weights, alias in labels)
+        if isinstance(data[alias], pd.Categorical) or alias in labels:
+            sizes[alias] = len(pd.unique(data[alias]))
+            if sizes[alias] == 1:
+                raise InputError(f"The column {name!r} is constant. Remove it from {argument}.")
+    _check_width(right, sizes, len(frame))
+    clean = pd.DataFrame(data, index=range(len(frame)), copy=False)
+    matrix, spec = _materialise(right, clean, argument)
+    names = [str(name) for name in spec.column_names]
+    for j in np.flatnonzero(~np.isfinite(matrix).all(0)):
+        _require(np.isfinite(matrix[:, j]), names[j], "finite")
+    terms = {str(term): list(places) for term, places in spec.term_indices.items()}
+    uses: dict[str, list[int]] = {alias: [] for alias in data}
+    for term, places in spec.term_indices.items():
+        for alias in _variables([term]):
+            uses.get(alias, []).extend(places)
+    return Design(matrix, names, terms, uses, clean, spec)
+
+
+def triangular(matrix: Array, weights: Array, last: Array | None = None) -> Array:
+    """Return upper triangular ``R`` with ``R'R = X'WX``, where ``last`` is a further column.
+
+    Columns are centred while they are factorised, so a large offset costs no accuracy.
+    """
+    parts = [matrix] if last is None else [matrix, last[:, None]]
+    shift = np.concatenate([weights @ part for part in parts]) / weights.sum()
+    shift *= _has_intercept(matrix)
+    shift[0] = 0
+    factor = np.zeros((len(shift), len(shift)))
+    for rows in chunks(len(matrix), len(shift), max(5e4, 8 * len(shift) ** 2)):
+        block = (np.hstack([part[rows] for part in parts]) - shift) * np.sqrt(weights[rows, None])
+        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+    factor[0] += factor[0, 0] * shift
+    return factor * np.where(np.diag(factor) < 0, -1.0, 1.0)[:, None]
+
+
+def check_rank(
+    matrix: Array,
+    names: Sequence[str],
+    weights: Array,
+    rows: str = "rows",
+    last: Array | None = None,
+) -> Array:
+    """Refuse too few rows, and constant or collinear columns. Return `triangular`."""
+    count, size = weights.sum(), len(names)
+    if count <= size:
+        raise InputError(
+            f"There are {count:g} {rows} for {size} coefficients. The model needs more rows than "
+            "coefficients: add data or remove terms."
+        )
+    whole = triangular(matrix, weights, last)
+    factor, first = whole[:size, :size], int(_has_intercept(matrix))
+    length, spread = np.linalg.norm(factor, axis=0), np.linalg.norm(factor[first:], axis=0)
+    if constant := [names[j] for j in range(first, size) if spread[j] <= 1e-13 * length[j]]:
+        raise InputError(
+            f"{listing(constant)} is constant among the {rows}, so it has no coefficient. "
+            "Remove it from the formula."
+        )
+    for j in np.flatnonzero(np.diag(factor) <= COLLINEAR * spread):
+        shares = np.abs(linalg.solve_triangular(factor[:j, :j], factor[:j, j])) * spread[:j]
+        others = [names[i] for i in np.flatnonzero(shares > 1e-6 * spread[j])]
+        raise InputError(
+            f"{names[j]!r} is collinear with {listing(others)} among the {rows}. Remove one of "
+            "them from the formula."
+        )
+    return whole
+
+
+def _has_intercept(matrix: Array) -> bool:
+    return bool((matrix[:, 0] == 1).all())
+
+
+@contextmanager
+def _reported(argument: str) -> Iterator[None]:
+    """Restate formulaic's complaints as input errors."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (FormulaicError, SyntaxError, ValueError) as error:
+        raise InputError(
+            f"{argument} cannot be used: {str(error).splitlines()[0]} Put a name that holds "
+            "spaces or symbols in backticks, as in `blood pressure`."
+        ) from None
+
+
+def _parse(frame: Frame, formula: str, argument: str) -> Any:
+    if not isinstance(formula, str):
+        raise InputError(f"{argument} is {formula!r}. Give text such as 'y ~ a + b'.")
+    available = {"__formulaic_variables_available__": [str(name) for name in frame.columns]}
+    with _reported(argument):
+        return Formula(formula, _context=available)
+
+
+def _variables(terms: Any) -> list[str]:
+    """Return the names that some terms look up, other than those of functions."""
+    names: list[str] = []
+    for factor in (factor for term in terms for factor in term.factors):
+        if factor.eval_method.value == "lookup":
+            names.append(factor.expr)
+        elif factor.eval_method.value == "python":
+            found = get_required_variables(factor.expr, TRANSFORMS)
+            values = [v for v in found if v.Role.VALUE in v.roles or "." in v]
+            names += sorted(str(v if f"`{v}`" in factor.expr else v.root) for v in values)
+    return list(dict.fromkeys(names))
+
+
+def _columns(frame: Frame, terms: Any, argument: str) -> dict[str, str]:
+    """Map the names in a formula to the frame's columns."""
+    with _reported(argument):
+        names = _variables(terms)
+    own = set(frame.columns) | {f.expr for term in terms for f in term.factors}
+    return {
+        name: frame.find(name, argument) for name in names if name in own or name not in TRANSFORMS
+    }
+
+
+def _is_numeric(frame: Frame, name: str) -> bool:
+    series = frame.series(name)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return False
+    return _is_boolean(series) or frame.looks_numeric(name)
+
+
+def _is_boolean(series: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(series) == "boolean"
+
+
+def _as_number(level: Any) -> float:
+    words = {"true": 1.0, "false": 0.0}
+    return float(words.get(str(level).strip().lower(), level))
+
+
+def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
+    """Return a column as numbers, or as categories with one spelling each."""
+    if _is_numeric(frame, name):
+        read = frame.flags if _is_boolean(frame.series(name)) else frame.numbers
+        values = np.array(read(name, allow_missing=True), dtype=float)
+        return values.astype(int) if label and (values % 1 == 0).all() else values
+    codes, levels = _categories(frame, name)
+    occupied, kept = _occupied(codes, np.ones(len(codes)) if weights is None else weights)
+    index = pd.Index([levels[k] for k in kept])
+    return pd.Categorical.from_codes(np.where(codes < 0, -1, occupied), index)
+
+
+def _categories(frame: Frame, name: str) -> tuple[Array, list[Any]]:
+    """Return codes and levels, keeping apart identifiers that mix their capitals differently."""
+    codes, levels = frame.categories(name)
+    if len(levels) <= MOST_ANSWERS:
+        return codes, levels
+    raw, spellings = pd.factorize(frame.series(name))
+    if len(spellings) == len(levels):
+        return codes, levels
+    merged = np.full(len(spellings) + 1, -1)
+    merged[raw] = codes
+    tidy, levels = [" ".join(str(spelling).split()) for spelling in spellings], list(levels)
+    mixed: dict[int, dict[str, int]] = {}
+    for i in np.argsort(tidy):
+        if tidy[i] not in _cases(tidy[i]):
+            code = int(merged[i])
+            own = mixed.setdefault(code, {})
+            if not own:
+                own[tidy[i] if levels[code] in _cases(tidy[i]) else levels[code]] = code
+            if tidy[i] not in own:
+                own[tidy[i]] = len(levels)
+                levels.append(tidy[i])
+            merged[i] = own[tidy[i]]
+    return merged[raw], levels
+
+
+def _cases(text: str) -> tuple[str, str]:
+    return text.lower(), text.upper()
+
+
+def _occupied(codes: Array, weights: Array) -> tuple[Array, Array]:
+    """Renumber the levels that hold people; rows of weight zero elsewhere join a neighbour."""
+    kept = np.flatnonzero(np.bincount(codes[codes >= 0], weights[codes >= 0]))
+    return np.minimum(np.searchsorted(kept, codes), len(kept) - 1), kept
+
+
+def _check_width(terms: SimpleFormula, sizes: dict[str, int], rows: int) -> None:
+    widths = (np.prod([float(sizes.get(v, 2) - 1) for v in _variables([t])]) for t in terms)
+    width = float(sum(widths))
+    remedy = (
+        f"Use fewer terms, or merge levels of {listing(sizes)}." if sizes else "Use fewer terms."
+    )
+    check_size("coefficients", width, MOST_COEFFICIENTS, remedy)
+    check_size("cells in the design matrix", width * rows, MOST_DESIGN_CELLS, remedy)
+
+
+def _materialise(terms: Any, data: pd.DataFrame, argument: str) -> tuple[Array, ModelSpec]:
+    with _reported(argument):
+        built = terms.get_model_matrix(data, context={}, na_action="ignore", output="numpy")
+        return np.asarray(built, dtype=float), built.model_spec
+
+
+def _require(valid: Array, label: str, what: str) -> None:
+    if not valid.all():
+        raise InputError(
+            f"{label!r} must be {what}, but is not in rows {listing(np.flatnonzero(~valid))} "
+            "(counting from 0). Correct the data or the formula."
+        )

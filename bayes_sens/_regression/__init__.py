@@ -1,0 +1,1 @@
+"""Regression families, and the pieces that they share."""
