@@ -83,6 +83,10 @@ class Block(ABC):
         """Return each observation's log likelihood where PyMC's own would lump them together."""
         return None
 
+    def replicate(self, rng: np.random.Generator, values: Values) -> dict[str, Array] | None:
+        """Simulate ``observed`` for each draw, where PyMC's observed variables cannot."""
+        return None
+
     def unpack(self, flat: Tensor) -> Values:
         """Name the parts of vectors that hold the variables end to end."""
         values, start = {}, 0

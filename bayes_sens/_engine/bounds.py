@@ -159,7 +159,10 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     # A point counts only where it beats the estimate's own extremes by more than rounding.
     slack = 1e-4 * pilot[:, : len(known)].std(0).max(0)
     gain = np.stack(
-        [pilot[:, : len(known)].min(1) - pilot.min(1), pilot.max(1) - pilot[:, : len(known)].max(1)],
+        [
+            pilot[:, : len(known)].min(1) - pilot.min(1),
+            pilot.max(1) - pilot[:, : len(known)].max(1),
+        ],
         axis=1,
     )
     extra = points[np.unique(winners[(gain > slack) & finite])]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 WARM_UP = 25
 GOOD_EFFICIENCY, LEAST_EFFICIENCY, MOST_PARETO_K = 0.65, 0.08, 0.7
+MOST_WEIGHT = 0.012  # The share of the posterior that one proposal may stand for.
 LONGEST_RUN = 100_000  # Draws a chain in one batch, which bounds memory.
 
 
@@ -41,8 +42,10 @@ class Sample:
 class BlockSampler:
     """Draws one block's variables, with the sensitivity parameters that it informs."""
 
-    def __init__(self, block: Block, priors: PriorSet, rng: np.random.Generator) -> None:
-        self.block, self.rng = block, rng
+    def __init__(
+        self, block: Block, priors: PriorSet, rng: np.random.Generator, show_progress: bool = False
+    ) -> None:
+        self.block, self.rng, self._show_progress = block, rng, show_progress
         self.priors = {v.name: priors.entries[v.name].prior for v in block.variables}
         self._prior_set = priors
         self._mixture: Mixture | None = None
@@ -63,7 +66,7 @@ class BlockSampler:
                 return self._metropolis(values, weights, chains)
             self._conjugate = False  # The user's prior pulls far from the reference posterior.
         if self._mixture is None:
-            self._target = Target(self.block, self._prior_set, self.rng)
+            self._target = Target(self.block, self._prior_set, self.rng, self._show_progress)
             if not self._target.size:
                 return self._metropolis(
                     self._target.values(np.zeros((chains * (WARM_UP + length), 0))),
@@ -90,7 +93,7 @@ class BlockSampler:
             whole = attempt == 0 and (not self.block.depends_on or self.block.cost > 10_000)
             z, weights = self._propose(mixture, count if whole else pilot)
             achieved = efficiency(weights)
-            if whole and achieved > GOOD_EFFICIENCY:
+            if whole and achieved > GOOD_EFFICIENCY and _largest_share(weights) < MOST_WEIGHT / 3:
                 return z, weights
             stalled = 0.4 < achieved < 1.15 * best_efficiency
             if achieved > best_efficiency:
@@ -98,14 +101,26 @@ class BlockSampler:
             if achieved > GOOD_EFFICIENCY or stalled:
                 break
             shares = tempered(weights, 20 * size)
-            components = int(np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 2 + 2 * attempt))
-            mixture = mixture.split(components).refitted(z, shares, steps=6 if components > 1 else 1)
+            components = int(
+                np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 2 + 2 * attempt)
+            )
+            mixture = mixture.split(components).refitted(
+                z, shares, steps=6 if components > 1 else 1
+            )
             if achieved > 0.4 and attempt:
                 best = mixture  # Fitted to good weights, it needs no further trial.
                 break
-        self._mixture = best
-        self._thin = int(np.clip(np.ceil(0.38 / best_efficiency), 1, 6))
-        return self._propose(best, count * self._thin)
+        for retry in range(3):
+            self._mixture = best
+            self._thin = int(np.clip(np.ceil(0.38 / best_efficiency), 1, 6))
+            z, weights = self._propose(best, count * self._thin)
+            if retry == 2 or _largest_share(weights) < MOST_WEIGHT / 3:
+                break
+            # The full run found a tail that the pilot runs missed.
+            best_efficiency = min(best_efficiency, 0.37)
+            best = best.with_component(z[weights.argmax()])
+            best = best.refitted(z, tempered(weights, 20 * size), steps=4)
+        return z, weights
 
     def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:
         """Run independence Metropolis over proposals that are already drawn and weighed."""
@@ -124,8 +139,8 @@ class BlockSampler:
         chosen = states.reshape(chains, length)[kept]
         achieved = efficiency(log_weights)
         pareto_k = _pareto_k(log_weights) if achieved < 0.9 else np.nan
-        # With weights that even, a large k describes a tail too light to matter.
-        heavy = pareto_k > MOST_PARETO_K and achieved < 0.5
+        # A large k matters only if some proposal really does carry much of the weight.
+        heavy = pareto_k > MOST_PARETO_K and _largest_share(log_weights) > MOST_WEIGHT
         return Sample(
             {name: v[chosen] for name, v in values.items()},
             stats={"accepted": moved[kept]},
@@ -133,6 +148,11 @@ class BlockSampler:
             pareto_k=pareto_k,
             poor=bool(heavy or achieved < LEAST_EFFICIENCY),
         )
+
+
+def _largest_share(log_weights: Array) -> float:
+    """Return the heaviest proposal's share of the weight, scaled to a run of 4,000 if shorter."""
+    return float(min(len(log_weights) / 4000, 1) / np.exp(log_weights - log_weights.max()).sum())
 
 
 def _pareto_k(log_weights: Array) -> float:
@@ -145,10 +165,15 @@ def _pareto_k(log_weights: Array) -> float:
 
 
 def sample_directly(
-    problem: Problem, priors: PriorSet, chains: int, draws: int, rng: np.random.Generator
+    problem: Problem,
+    priors: PriorSet,
+    chains: int,
+    draws: int,
+    rng: np.random.Generator,
+    show_progress: bool,
 ) -> Sample:
     """Draw each block and each remaining prior independently, and keep what the data allow."""
-    samplers = [BlockSampler(block, priors, rng) for block in problem._blocks]
+    samplers = [BlockSampler(block, priors, rng, show_progress) for block in problem._blocks]
     longest = max(draws, min(LONGEST_RUN, int(2e7 / (chains * problem._width))))
     kept: list[list[Values]] = [[] for _ in range(chains)]
     tried, counts, length = 0, np.zeros(chains, dtype=int), draws

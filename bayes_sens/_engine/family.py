@@ -17,6 +17,7 @@ from bayes_sens._engine.blocks import Block, Solution, Variable
 from bayes_sens._engine.intervals import default_limits, wald_limits
 from bayes_sens._engine.terms import Estimand, Outline, Parameter, Point, stored_name
 from bayes_sens._errors import InputError, listing
+from bayes_sens._results.progress import progress
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -114,6 +115,10 @@ class Family(ABC):
         """Return sentences that anyone reading the results should see."""
         return []
 
+    def _implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
+        """Say what a batch of parameter values implies for the unobserved data, by group."""
+        return None
+
     def _figure_data(self) -> xr.Dataset | None:
         """Return the numbers behind the family's own plots, which a saved fit keeps."""
         return None
@@ -181,12 +186,13 @@ class Family(ABC):
         shapes = (v.shape[: v.ndim - len(self._dims.get(k, ()))] for k, v in values.items())
         return np.broadcast_shapes(*shapes)
 
-    def _in_chunks(self, function: Any, values: Values) -> Values:
+    def _in_chunks(self, function: Any, values: Values, show_progress: bool = False) -> Values:
         """Apply a function of named arrays piece by piece along the leading axis."""
         batch = self._batch_shape(values)
         results: Values = {}
         with np.errstate(all="ignore"):
-            for piece in xp.chunks(batch[0], self._cost * np.prod(batch[1:])):
+            pieces = xp.chunks(batch[0], self._cost * np.prod(batch[1:]))
+            for piece in progress(pieces, "Deriving the estimands", show_progress):
                 for name, result in function(xp.take(values, piece)).items():
                     if name not in results:
                         axes = len(self._dims.get(name, ())) if name else 1
@@ -233,7 +239,10 @@ class Family(ABC):
         """Estimate at a batch of sensitivity parameter values; NaN where they are not allowed."""
         count = len(next(iter(eta.values()))) if eta else 1
         pieces = xp.chunks(count, self._width * len(self._estimands), 2e6)
-        points = [self._point_batch({k: v[piece] for k, v in eta.items()}) for piece in pieces]
+        points = [
+            self._point_batch({name: v[piece] for name, v in eta.items()})
+            for piece in progress(pieces, "Estimating", show=len(pieces) > 1)
+        ]
         if len(points) == 1:
             return points[0]
         join = np.concatenate

@@ -58,7 +58,9 @@ def build_model(problem: Problem, priors: PriorSet) -> pm.Model:
             block.observe(values | eta)
         derived = {name: v for name, v in identified.items() if name not in values}
         for name, quantity in (derived | problem._quantities(identified | eta)).items():
-            pm.Deterministic(stored_name(name), pt.as_tensor(quantity), dims=problem._dims.get(name))
+            pm.Deterministic(
+                stored_name(name), pt.as_tensor(quantity), dims=problem._dims.get(name)
+            )
     return model
 
 

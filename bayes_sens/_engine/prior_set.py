@@ -51,11 +51,11 @@ class PriorSet:
             names = key if isinstance(key, tuple) else (key,)
             _check_names(names, stated, parameters, by_name)
             stated |= dict.fromkeys(names, Entry(names, self._read(names, prior, by_name)))
-        _check_complete([p for p in parameters.values() if p.name not in stated and not p.optional])
-        for name, parameter in parameters.items():
-            if name not in stated:
-                uniform = as_prior(name, pm.Uniform.dist(*parameter.support), (), parameter.support)
-                stated[name] = Entry((name,), uniform, default=True)
+        absent = [p for p in parameters.values() if p.name not in stated]
+        _check_complete([p for p in absent if not p.optional and not p.inert])
+        for p in absent:
+            default = p.null if p.inert else pm.Uniform.dist(*p.support)
+            stated[p.name] = Entry((p.name,), as_prior(p.name, default, (), p.support), True)
         self.entries = {name: stated[name] for name in parameters} | {
             name: stated.get(name) or Entry((name,), variable.prior, default=True)
             for name, variable in by_name.items()

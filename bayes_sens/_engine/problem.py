@@ -266,7 +266,9 @@ class Problem(Family):
         arguments.check_interval(level, interval)
 
         def columns(further: bool) -> dict[str, Array]:
-            point = self._point({k: self.parameters[k].stand_in(v, further) for k, v in eta.items()})
+            point = self._point(
+                {k: self.parameters[k].stand_in(v, further) for k, v in eta.items()}
+            )
             lower, upper = self._limits(point, level, interval)
             result = {"estimate": point.estimate, "se": point.se, "lower": lower, "upper": upper}
             extras = ({} if point.loglik is None else {"loglik": point.loglik}) | point.extras

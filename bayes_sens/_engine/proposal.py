@@ -70,6 +70,15 @@ class Mixture:
             roots.append(roots[k])
         return type(self)(np.array(weights), np.array(centres), np.array(roots))
 
+    def with_component(self, centre: Array) -> Self:
+        """Add a light, wide component at a point."""
+        widest = self.roots[np.linalg.slogdet(self.roots)[1].argmax()]
+        return type(self)(
+            np.append(0.9 * self.weights, 0.1),
+            np.vstack([self.centres, centre]),
+            np.vstack([self.roots, widest[None]]),
+        )
+
     def refitted(self, x: Array, weights: Array, steps: int) -> Self:
         """Fit the mixture to weighted draws by EM, shrinking towards its present shape."""
         mixture, size = self, x.shape[1]

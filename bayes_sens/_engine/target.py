@@ -11,6 +11,7 @@ from bayes_sens._engine.newton import covariance_root, maximise
 from bayes_sens._engine.prior_set import Entry, PriorSet
 from bayes_sens._engine.priors import Fixed
 from bayes_sens._engine.proposal import Mixture
+from bayes_sens._results.progress import progress
 
 POLYNOMIAL_ABOVE = 4e7  # Array elements in one pass over the proposals.
 POLYNOMIAL_TOLERANCE = 0.02  # Its largest error in the log likelihood, on held-out points.
@@ -19,8 +20,10 @@ POLYNOMIAL_TOLERANCE = 0.02  # Its largest error in the log likelihood, on held-
 class Target:
     """The posterior of a block's variables and of the sensitivity parameters that it informs."""
 
-    def __init__(self, block: Block, priors: PriorSet, rng: np.random.Generator) -> None:
-        self.block = block
+    def __init__(
+        self, block: Block, priors: PriorSet, rng: np.random.Generator, show_progress: bool
+    ) -> None:
+        self.block, self._show_progress = block, show_progress
         names = [variable.name for variable in block.variables]
         entries = priors.covering([*names, *block.depends_on])
         self.free = [entry for entry in entries if not isinstance(entry.prior, Fixed)]
@@ -85,7 +88,8 @@ class Target:
     def log_likelihood(self, z: Array) -> Array:
         """Return the block's log likelihood at standardised points."""
         values = self.values(z)
-        pieces = xp.chunks(len(z), self.block.cost, 3e4)
+        show = self._show_progress and len(z) * self.block.cost > 1e7
+        pieces = progress(xp.chunks(len(z), self.block.cost, 3e4), "Weighing proposals", show)
         return np.concatenate([self.block.log_likelihood(xp.take(values, c)) for c in pieces])
 
     def log_density(self, z: Array) -> Array:
@@ -128,7 +132,9 @@ class Target:
         """Return values of the sensitivity parameters from which to look for modes."""
         draws = self._priors.draw(self._parameters, self._rng, 201)
         middle = {name: np.median(v) for name, v in draws.items()}
-        peaks = [{k: v for k, v in peak.items() if k not in self.fixed} for peak in self.block.peaks()]
+        peaks = [
+            {k: v for k, v in peak.items() if k not in self.fixed} for peak in self.block.peaks()
+        ]
         points = [middle, *(middle | peak for peak in peaks if peak)]
         return {name: np.array([point[name] for point in points]) for name in middle}
 

@@ -41,6 +41,8 @@ class Parameter:
         Parameters of which one must leave its null before this one has any effect.
     source : str
         The bias that it belongs to, in a problem with several.
+    inert : bool
+        Whether it acts on nobody in these data, and so needs no prior.
     """
 
     name: str
@@ -54,6 +56,7 @@ class Parameter:
     poles: tuple[float, ...] = field(default=(), repr=False)
     needs: tuple[str, ...] = field(default=(), repr=False)
     source: str = field(default="", repr=False)
+    inert: bool = field(default=False, repr=False)
 
     @property
     def optional(self) -> bool:
@@ -96,6 +99,8 @@ class Estimand:
         Whether it is the log of a ratio, which displays and plots show as the ratio.
     term : int or None
         Its place in the variable ``coef``, if it is a regression coefficient.
+    headline : bool
+        Whether explanations and plots show it unless told otherwise.
     """
 
     name: str
@@ -104,6 +109,7 @@ class Estimand:
     reference: float | None = None
     ratio: bool = False
     term: int | None = None
+    headline: bool = False
 
     @property
     def variable(self) -> str:

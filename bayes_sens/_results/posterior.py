@@ -57,7 +57,8 @@ class Posterior:
         self.concerns: list[str] = []
         self.findings: dict[str, Any] = {}
         if sampler != "nuts":
-            self._adopt(sample_directly(problem, priors, chains, draws, self.rng("direct")))
+            rng = self.rng("direct")
+            self._adopt(sample_directly(problem, priors, chains, draws, rng, progressbar))
         if sampler == "nuts" or (sampler == "auto" and self.concerns):
             if not self.model.free_RVs:
                 raise InputError("Every parameter is fixed, so NUTS has nothing to sample.")
@@ -92,7 +93,7 @@ class Posterior:
             derived = {name: v for name, v in prepared.items() if name not in piece}
             return derived | problem._quantities(prepared)
 
-        return values | problem._in_chunks(quantities, values)
+        return values | problem._in_chunks(quantities, values, self.progressbar)
 
     @cached_property
     def identified(self) -> Values:

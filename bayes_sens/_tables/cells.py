@@ -1,0 +1,145 @@
+"""The saturated likelihood of an incomplete table: a Dirichlet and a multinomial."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from scipy import special
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import Block, Solution, Variable
+from bayes_sens._engine.priors import Fixed, Prior, Stated, dist_arguments, show_numbers
+from bayes_sens._errors import InputError, check_size
+from bayes_sens._tables.counts import Counts
+
+OBSERVED = "observed_probability"
+FLOOR = 1e-13  # Stands in for an empty cell, so that people can still be shared over it.
+
+
+class LogRatios(Transform):
+    """Log ratios to the fullest cell, so that nearly empty cells do not disturb the others."""
+
+    name, ndim_supp = "log_ratio", 1
+
+    def __init__(self, reference: int, size: int) -> None:
+        self.reference, self.size = reference, size
+        self.others = np.delete(np.arange(size), reference)
+
+    def _logits(self, value: Tensor) -> Tensor:
+        zeros = pt.zeros((*value.shape[:-1], self.size))
+        return pt.set_subtensor(zeros[..., self.others], value)
+
+    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return xp.log(value[..., self.others] / value[..., self.reference, None])
+
+    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return xp.softmax(self._logits(value), axis=-1)
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        return pt.special.log_softmax(self._logits(value), axis=-1).sum(-1)  # pyright: ignore
+
+
+def draw_dirichlet(rng: np.random.Generator, concentration: Array, count: int) -> Array:
+    """Draw in logs, since gamma variates with a tiny shape underflow."""
+    size, tiny = (count, len(concentration)), concentration < 1
+    logs = np.log(rng.standard_gamma(concentration + tiny, size))
+    logs[:, tiny] -= rng.standard_exponential((count, tiny.sum())) / concentration[tiny]
+    return xp.softmax(logs, axis=-1)
+
+
+class OneRespondent(Prior):
+    """A Dirichlet prior that weighs as much as one person."""
+
+    def __init__(self, counts: Array) -> None:
+        self.counts, self.shape = counts, counts.shape
+        self.low, self.high = np.zeros(self.shape), np.ones(self.shape)
+        self.concentration = np.full(self.shape, 1 / len(counts))
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return draw_dirichlet(rng, self.concentration, count)
+
+    def log_density(self, x: Array) -> Array:
+        return special.xlogy(self.concentration - 1, x).sum(1)
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        start = (self.counts + self.concentration) / (self.counts.sum() + 1)
+        transform = LogRatios(int(self.counts.argmax()), len(start))
+        return pm.Dirichlet(
+            name, self.concentration, default_transform=transform, initval=start, **options
+        )
+
+    def __str__(self) -> str:
+        return f"Dirichlet({show_numbers(self.concentration)})"
+
+
+class Multinomial(Block):
+    """The likelihood of the observed counts, given a formula for their probabilities."""
+
+    def __init__(self, table: Counts, variables: tuple[Variable, ...], coords: dict) -> None:
+        self.table, self.variables = table, variables
+        self.coords = coords | {"observed_cell": table.labels(table.answers)}
+        self.saturated_loglik = float(special.xlogy(table.counts, table.shares).sum())
+
+    def probabilities(self, values: Values) -> Tensor:
+        """Return the observed cells' probabilities."""
+        return values[OBSERVED]
+
+    def log_likelihood(self, values: Values) -> Tensor:
+        return self.loglik_of(self.probabilities(values))
+
+    def loglik_of(self, probabilities: Array) -> Array:
+        """Return the log likelihood of the observed cells' probabilities."""
+        filled = self.table.counts > 0
+        return np.log(probabilities[..., filled]) @ self.table.counts[filled]
+
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        return {"observed_count": (("observed_cell",), self.table.counts.astype(np.int64))}
+
+    def observe(self, values: Values) -> None:
+        ((name, (dims, counts)),) = self.observed().items()
+        pm.Multinomial(name, counts.sum(), self.probabilities(values), observed=counts, dims=dims)
+
+    def pointwise(self, values: Values) -> dict[str, Array] | None:
+        probabilities = self.probabilities(values)
+        size = len(probabilities) * self.table.total
+        check_size(
+            "log likelihoods, one per draw and person", size, 200_000_000, "Take fewer draws."
+        )
+        people = np.repeat(np.arange(len(self.table.counts)), self.table.counts.astype(int))
+        return {"observed_count": np.log(probabilities[:, people])}
+
+
+class Cells(Multinomial):
+    """Every observed cell has its own probability.
+
+    A family that works out its own standard errors passes ``with_root=False``, which saves a
+    matrix of the size of the table squared.
+    """
+
+    def __init__(self, table: Counts, with_root: bool = True) -> None:
+        variable = Variable(OBSERVED, OneRespondent(table.counts), "observed_cell")
+        super().__init__(table, (variable,), {})
+        shares = table.shares
+        root = np.zeros((len(shares), 0))
+        if with_root:
+            root = (np.diag(np.sqrt(shares)) - np.outer(shares, np.sqrt(shares))) / table.total**0.5
+        self._solution = Solution(shares[None], root[None], np.array([self.saturated_loglik]))
+
+    def solve(self, eta: Values) -> Solution:
+        return self._solution
+
+    def draw_exact(self, rng: np.random.Generator, count: int, priors: dict) -> Values | None:
+        prior = priors[OBSERVED]
+        if isinstance(prior, OneRespondent):
+            concentration = prior.concentration
+        elif isinstance(prior, Stated) and prior.dist.owner.op.name == "dirichlet":
+            concentration = dist_arguments(prior.dist)[0]
+        else:
+            raise InputError(
+                f"The prior on {OBSERVED} must be a pm.Dirichlet.dist over the "
+                f"{len(self.table.counts)} observed cells{', not a number' * isinstance(prior, Fixed)}."
+            )
+        return {OBSERVED: draw_dirichlet(rng, concentration + self.table.counts, count)}

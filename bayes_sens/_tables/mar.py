@@ -1,0 +1,90 @@
+"""The missing-at-random fit of an incomplete table, and how tilting it fills in the table."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._tables.cells import FLOOR
+from bayes_sens._tables.counts import Counts
+
+EMPTY = 1e-9  # A fitted cell below this is on the boundary, and has no sampling error.
+
+
+def share_out(table: Counts, observed: Tensor, weights: Tensor) -> Tensor:
+    """Share each observed cell over the complete cells it could be, in proportion to weights."""
+    return weights * xp.sparse_dot(table.scatter, observed / xp.sparse_dot(table.gather, weights))
+
+
+def fit_mar(table: Counts, observed: Tensor, tolerance: float = 1e-9, most: int = 200) -> Tensor:
+    """Return the fixed point of EM for given probabilities of the observed cells.
+
+    Steps are extrapolated on the log scale (Varadhan and Roland 2008), and kept only if they
+    raise the likelihood. Where the data leave a split between empty cells undetermined, it stays
+    as it starts: even at the estimate, and as uneven as the prior makes it in a posterior draw.
+    """
+
+    def em(p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+        totals = xp.sparse_dot(table.gather, p)
+        new = xp.maximum(p * xp.sparse_dot(table.scatter, q / totals), FLOOR)
+        return new, (q * xp.log(totals)).sum(-1)
+
+    def step(p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+        first = em(p, q)[0]
+        second, loglik = em(first, q)
+        change = xp.log(first / p)
+        bend = xp.log(second / first) - change
+        ratio = (first * change**2).sum(-1) / ((first * bend**2).sum(-1) + 1e-300)
+        length = xp.column(xp.clip(xp.sqrt(ratio), 1, 1e4))
+        move = xp.clip(2 * length * change + length**2 * bend, -3, 3)
+        # A nearly empty cell weighs nothing in the step length, so it is hurried along.
+        hurried = (p < 1e-7) & (second < 1e-7)
+        leap = p * xp.exp(xp.where(hurried, xp.clip(50 * (change + bend), -3, 3), move))
+        landed, leap_loglik = em(leap / leap.sum(-1, keepdims=True), q)
+        moved = xp.maximum(first - p, p - first).max(-1)
+        settled = (moved < tolerance) & (change.max(-1) < 1e-3)
+        return xp.where(xp.column(leap_loglik >= loglik - 1e-14), landed, second), settled
+
+    start = observed[..., : table.size] if table.has_complete_cases else np.zeros(table.size)
+    start = start + 100 * FLOOR
+    return xp.iterate(step, start / start.sum(-1, keepdims=True), [observed], most)
+
+
+class MarFit:
+    """The fit to the data themselves, with the derivatives that give standard errors."""
+
+    def __init__(self, table: Counts) -> None:
+        self.table = table
+        self.probabilities: Array = fit_mar(table, table.shares, tolerance=1e-13, most=5_000)
+
+    @cached_property
+    def _information(self) -> tuple:
+        """Factor the observed information about the log probabilities of the cells not empty."""
+        table, p = self.table, self.probabilities
+        active = p > EMPTY
+        # Dividing by each cell's root puts the eigenvalues between 0 and 1.
+        scaled = sparse.diags_array(1 / (table.gather @ p)) @ table.gather[:, active]
+        scaled = (scaled @ sparse.diags_array(np.sqrt(p[active]))).tocsr()
+        information = (scaled.T @ sparse.diags_array(table.shares) @ scaled).toarray()
+        information[np.diag_indices_from(information)] += 1e-10
+        return active, scaled, linalg.cho_factor(information, overwrite_a=True)
+
+    def error_root(self, weights: Array, complete: Array, gradient: Array) -> Array:
+        """Return a root (..., observed cell) of the covariance of functions of the filled table.
+
+        ``complete`` is the table shared out by ``weights``, a tilt of the fit, and ``gradient``
+        is a function's. The counts act directly, and through the fit by implicit differentiation.
+        """
+        table, (active, scaled, factor) = self.table, self._information
+        totals = xp.sparse_dot(table.gather, weights)
+        direct = xp.sparse_dot(table.gather, weights * gradient) / totals
+        pull = complete * gradient - weights * xp.sparse_dot(
+            table.scatter, table.shares * direct / totals
+        )
+        pull = pull[..., active] / np.sqrt(self.probabilities[active])
+        solved = linalg.cho_solve(factor, pull.reshape(-1, pull.shape[-1]).T, check_finite=False)
+        influence = direct + xp.sparse_dot(scaled, solved.T.reshape(pull.shape))
+        influence -= (influence @ table.shares)[..., None]
+        return influence * np.sqrt(table.shares / table.total)

@@ -1,0 +1,81 @@
+"""The number line of estimates from an incomplete table."""
+
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+
+from bayes_sens._errors import InputError, check_choice
+from bayes_sens._tables.brd import BRDTable
+from bayes_sens._tables.incomplete import IncompleteTable
+from bayes_sens.plot._common import COLOURS, axes, plain
+
+_SIMPLE = {
+    "complete_cases": "Complete cases",
+    "available_cases": "Available cases",
+    "mar_used_variables": "Missing at random, fewer variables",
+    "mar": "Missing at random",
+    "own_answer": "Depends on own answer",
+}
+
+
+def number_line(
+    problems: IncompleteTable | BRDTable | list[IncompleteTable | BRDTable],
+    estimand: str,
+    marks: Mapping[str, float] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Place each model's estimate between the pessimistic and the optimistic bound.
+
+    These are Figs 1 to 4 of Molenberghs, Kenward and Goetghebeur (2001), with a line per model.
+
+    Parameters
+    ----------
+    problems : IncompleteTable, BRDTable, or a list of them
+        An `IncompleteTable` adds its simple estimates. A `BRDTable` adds models 1 to 9, and the
+        intervals of ignorance and uncertainty of models 10 to 12.
+    estimand : str
+        The estimand to show.
+    marks : mapping, optional
+        Further values by label, such as a result that became known later.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    problems = problems if isinstance(problems, list) else [problems]
+    if not problems or not all(isinstance(p, IncompleteTable | BRDTable) for p in problems):
+        raise InputError("number_line takes an IncompleteTable, a BRDTable, or a list of them.")
+    points, spans = {}, {}
+    for problem in problems:
+        check_choice("estimand", estimand, problem.estimands)
+        if isinstance(problem, IncompleteTable):
+            simple = problem.simple_estimates()[estimand]
+            points |= {label: simple[row] for row, label in _SIMPLE.items() if row in simple}
+            continue
+        for model in range(1, 10):
+            fitted = problem.with_model(model)._point({}).estimate[0]
+            points[f"BRD{model}"] = fitted[list(problem.estimands).index(estimand)]
+        for model in (10, 11, 12):
+            spans[f"Model {model}"] = problem.with_model(model).bounds().loc[estimand]
+
+    ax = axes(ax, (6.8, 1.5 + 0.25 * (len(points) + len(spans))))
+    ax.plot(list(points.values()), range(len(points)), "o", color=COLOURS["ignorable"], ms=5)
+    for row, (label, bounds) in enumerate(spans.items(), len(points)):
+        for method, width in (("ignorance", 6), ("uncertainty", 1.5)):
+            legend = f"Interval of {method}" if label == "Model 10" else None
+            ax.hlines(row, *bounds.loc[method].iloc[1:], COLOURS["bounds"], lw=width, label=legend)
+    worst = problems[0]._worst_case()[:, list(problems[0].estimands).index(estimand)]
+    for end, label in zip(worst, ("Worst-case bounds", None), strict=True):
+        ax.axvline(end, color="0.4", ls="--", lw=1, label=label)
+    for i, (label, value) in enumerate((marks or {}).items()):
+        style = ("-", ":", "-.")[i % 3]
+        ax.axvline(value, color=COLOURS["posterior"], ls=style, lw=1.2, label=plain(label))
+    ax.set_yticks(range(len(points) + len(spans)), [*points, *spans])
+    ax.set_ylim(len(points) + len(spans) - 0.3, -0.7)
+    ax.grid(axis="y", color="0.92")
+    ax.set_axisbelow(True)
+    ax.set_xlabel(plain(estimand))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize="small")
+    return ax
