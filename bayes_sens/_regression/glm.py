@@ -1,0 +1,84 @@
+"""Logistic and probit regression."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._errors import InputError, listing
+from bayes_sens._regression.rows import RowLikelihood, Rows, Slopes, Unknown
+
+
+def logit_density(index: Tensor, outcome: Tensor) -> Tensor:
+    """Return the log likelihood of a 0 or 1 at given log odds."""
+    return -xp.softplus((1 - 2 * outcome) * index)
+
+
+def logit_slopes(index: Array, outcome: Array) -> Slopes:
+    """Return `logit_density` and its derivatives."""
+    sign = 2 * outcome - 1
+    other = xp.expit(-sign * index)
+    return logit_density(index, outcome), [sign * other], [[-other * (1 - other)]]
+
+
+def probit_density(index: Tensor, outcome: Tensor) -> Tensor:
+    """Return the log likelihood of a 0 or 1 at a given probit."""
+    return xp.log_ndtr((2 * outcome - 1) * index)
+
+
+def probit_slopes(index: Array, outcome: Array) -> Slopes:
+    """Return `probit_density` and its derivatives."""
+    sign = 2 * outcome - 1
+    signed = sign * index
+    value = xp.log_ndtr(signed)
+    ratio = np.exp(xp.log_normal(signed) - value)
+    return value, [sign * ratio], [[-ratio * (signed + ratio)]]
+
+
+LINKS = {"logit": (logit_density, logit_slopes), "probit": (probit_density, probit_slopes)}
+
+
+class BinaryRegression(RowLikelihood):
+    """The regression of a 0/1 outcome on a design of full rank, with frequency weights.
+
+    Its one variable is ``name``, along the dimension ``<name>_term``. Perfect separation is an
+    error that mentions ``what``; with ``what=None`` it is only recorded in ``runaway``.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        design: Array,
+        labels: Sequence[str],
+        outcome: Array,
+        weights: Array,
+        link: str = "logit",
+        what: str | None = "the outcome",
+    ) -> None:
+        self.name, self.link = name, link
+        self.design, self.outcome, self.weights = design, outcome, weights
+        density, slopes = LINKS[link]
+        rows = Rows(f"{name}_data", density, [(name, design)], [outcome], weights, slopes)
+        super().__init__([Unknown(name, labels)], [rows])
+        if self.runaway and what is not None:
+            raise InputError(
+                f"Perfect separation: {what} is predicted without error by "
+                f"{listing(self.runaway)}, so a coefficient is infinite. Drop or merge such terms."
+            )
+
+    @property
+    def coefficients(self) -> Array:
+        """The maximum-likelihood estimates."""
+        return self.fitted.centre[0]
+
+    def observe(self, values: Values) -> None:
+        index = xp.dot(values[self.name], self.design.T)
+        if self.link == "probit":
+            index = xp.log_ndtr(index) - xp.log_ndtr(-index)
+        if (self.weights % 1).any():
+            return super().observe(values)
+        successes = self.weights * self.outcome
+        pm.Binomial(self.parts[0].name, self.weights.astype(int), logit_p=index, observed=successes)
+        return None
