@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from functools import cached_property
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +16,11 @@ import xarray as xr
 
 from bayes_sens._engine.terms import stored_name
 from bayes_sens._errors import InputError, SamplingWarning, check_choice, check_number
-from bayes_sens._results import display, findings
+from bayes_sens._results import display, findings, predictive
+from bayes_sens._results.archive import Archive, Record
+from bayes_sens._results.explain import Text, explain
 from bayes_sens._results.posterior import Posterior
+from bayes_sens._results.reader import Reader
 from bayes_sens._results.table import Table
 
 if TYPE_CHECKING:
@@ -31,31 +36,43 @@ class Fit:
         The sampler that ran: ``"direct"`` or ``"nuts"``.
     random_seed : int
         The seed that reproduces the draws, chosen at random if none was given.
-    priors : dict
-        Every prior in words, defaults included.
     """
 
-    def __init__(self, posterior: Posterior) -> None:
+    def __init__(self, posterior: Posterior | Archive) -> None:
         self._posterior = posterior
-        self._outline = posterior.problem._outline
-        self.sampler, self.random_seed = posterior.sample.sampler, posterior.seed
-        for concern in posterior.concerns:
-            warnings.warn(concern, SamplingWarning, stacklevel=3)
+        if isinstance(posterior, Posterior):
+            self._outline = posterior.problem._outline
+            self.sampler, self.random_seed = posterior.sample.sampler, posterior.seed
+            for concern in posterior.concerns:
+                warnings.warn(concern, SamplingWarning, stacklevel=3)
+        else:
+            self._record = posterior.record
+            self._outline = self._record.outline
+            self.sampler, self.random_seed = self._record.sampler, self._record.random_seed
 
     @cached_property
+    def _record(self) -> Record:
+        return Record.of(self._live("A record"))
+
+    def _live(self, wanted: str) -> Posterior:
+        if isinstance(self._posterior, Archive):
+            raise self._posterior.lacks(wanted)
+        return self._posterior
+
+    @property
     def priors(self) -> dict[str, str]:
         """Every prior in words, defaults included."""
-        return self._posterior.priors.describe()
+        return dict(self._record.priors)
 
     @property
     def problem(self) -> Problem:
-        """The problem that was fitted."""
-        return self._posterior.problem
+        """The problem that was fitted. A loaded fit has none."""
+        return self._live("The problem").problem
 
     @property
     def model(self) -> pm.Model:
-        """The PyMC model whose posterior this is."""
-        return self._posterior.model
+        """The PyMC model whose posterior this is. A loaded fit has none."""
+        return self._live("The PyMC model").model
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -91,7 +108,9 @@ class Fit:
             ``ignorance_over_prior`` and ``uncertainty_over_prior`` (over each prior's central
             interval), and ``robust_posterior`` (credible under every prior) where it exists.
         """
-        return self._finding(findings.compare, level=level, interval=interval).copy()
+        table = self._finding(findings.compare, level=level, interval=interval).copy()
+        table.attrs["level"] = level
+        return table
 
     def ignorance(self, level: float = 0.95) -> Table:
         """Split each estimand's posterior variance into imprecision and ignorance.
@@ -150,8 +169,94 @@ class Fit:
         """
         return self._finding(findings.diagnose, level=level).copy()
 
+    def explain(
+        self,
+        estimand: str | None = None,
+        value: float | None = None,
+        *,
+        level: float = 0.95,
+        interval: str = "auto",
+    ) -> Text:
+        """Say in a few sentences what the fit shows.
+
+        Parameters
+        ----------
+        estimand : str, optional
+            The estimand to explain, if not the main one.
+        value : float, optional
+            The value at which the conclusion changes, on the log scale for a ratio. An effect
+            defaults to "no effect"; a probability or a mean has no tipping point without it.
+        level, interval
+            As for `compare`.
+
+        Returns
+        -------
+        str
+            The usual answer, the bounds, the posterior, the share of its variance that more data
+            would not remove, and the tipping points with their prior probability.
+        """
+        return explain(Reader(self, level, interval), estimand, value)
+
+    def report(
+        self,
+        path: str | PathLike[str],
+        estimand: str | None = None,
+        value: float | None = None,
+        *,
+        level: float = 0.95,
+        interval: str = "auto",
+    ) -> Path:
+        """Write the findings, figures and diagnostics as one self-contained HTML file.
+
+        Parameters
+        ----------
+        path : path
+            The file to write. An existing one is replaced only when the new one is complete.
+        estimand, value, level, interval
+            As for `explain`. The tables cover every estimand.
+
+        Returns
+        -------
+        pathlib.Path
+        """
+        from bayes_sens._results.report import write_report
+
+        return write_report(Reader(self, level, interval), path, estimand, value)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write one netCDF file that `bayes_sens.load` and ArviZ both open.
+
+        The file holds `idata`, what the tables, explanations and plots need at their default
+        settings, and any other result that this fit has been asked for so far.
+
+        Parameters
+        ----------
+        path : path
+            The file to write. An existing one is replaced only when the new one is complete.
+
+        Returns
+        -------
+        pathlib.Path
+        """
+        from bayes_sens._results.storage import save
+
+        return save(self, path)
+
+    def add_log_likelihood(self) -> xr.DataTree:
+        """Add the group ``log_likelihood`` to `idata`, for ``az.loo``, and return `idata`."""
+        return self._add_group(predictive.log_likelihood)
+
+    def add_posterior_predictive(self) -> xr.DataTree:
+        """Add replicates of the observed data to `idata`, and return `idata`."""
+        return self._add_group(predictive.posterior_predictive)
+
+    def _add_group(self, make: Callable[[Posterior], xr.Dataset]) -> xr.DataTree:
+        if (name := make.__name__) not in self.idata.children:
+            self.idata[name] = xr.DataTree(make(self._live(f"The group {name}")))
+        return self.idata
+
     def __repr__(self) -> str:
-        return display.as_text(self._outline, self.priors)
+        return display.as_text(self._outline, self.priors, {"Sampling": self._record.sampling})
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._outline, self.priors)
+        return display.as_html(self._outline, self.priors, {"Sampling": self._record.sampling})

@@ -22,9 +22,10 @@ class Table(pd.DataFrame):
         return Table
 
     def annotated(self, estimands: Mapping[str, Estimand], notes: Iterable[str]) -> Self:
-        """Record which estimands are log ratios, and the notes to print below the table."""
+        """Record what the estimands are, and the notes to print below the table."""
         self.attrs = {
             "ratios": [name for name, estimand in estimands.items() if estimand.ratio],
+            "estimands": {name: dict(vars(estimand)) for name, estimand in estimands.items()},
             "notes": list(dict.fromkeys(notes)),
         }
         return self
@@ -48,8 +49,12 @@ class Table(pd.DataFrame):
         return "\n".join([frame.to_string(float_format=show, na_rep="", max_rows=200), *notes])
 
     def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def as_html(self, max_rows: int | None = 200) -> str:
+        """Return the rounded table and its notes as HTML."""
         frame, notes = self._shown()
-        table = frame.to_html(float_format=show, na_rep="", max_rows=200, border=0)
+        table = frame.to_html(float_format=show, na_rep="", max_rows=max_rows, border=0)
         return table + "".join(f"<p>{escape(note)}</p>" for note in notes)
 
 
@@ -77,7 +82,9 @@ def method_table(estimands: list[str], rows: Mapping[str, Row]) -> Table:
         for method, row in rows.items():
             if row.shown is None or row.shown[i]:
                 index.append((estimand, method))
-                data.append([np.nan if row.estimate is None else row.estimate[i], *row.limits[:, i]])
+                data.append(
+                    [np.nan if row.estimate is None else row.estimate[i], *row.limits[:, i]]
+                )
     return Table(data, index=ordered_index(index, ["estimand", "method"]), columns=list(_LIMITS))
 
 

@@ -1,11 +1,17 @@
 """Colours and conventions that all plots share."""
 
+import re
+from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
+from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.terms import Estimand, Parameter
 from bayes_sens._errors import InputError
 from bayes_sens._results import findings
 from bayes_sens._results.fit import Fit
@@ -41,3 +47,63 @@ def figure_data(source: Any) -> xr.Dataset:
     if data is None:
         raise InputError("This plot belongs to another family of problems.")
     return data
+
+
+def estimand_label(estimand: Estimand, width: int = 70) -> str:
+    """Name an estimand on an axis."""
+    meaning = estimand.meaning.rstrip(".") + ", shown as a ratio" * estimand.ratio
+    return wrapped(f"{estimand.name}: {meaning}" if meaning else estimand.name, width)
+
+
+def parameter_label(parameter: Parameter, width: int = 70) -> str:
+    """Name a sensitivity parameter on an axis."""
+    return wrapped(f"{parameter.name}: {_without_aside(parameter.meaning)}", width)
+
+
+def _without_aside(meaning: str) -> str:
+    return re.sub(r" \([^()]{30,}\)$", "", meaning.rstrip("."))
+
+
+def wrapped(text: str, width: int) -> str:
+    """Break a user's text into at most three lines."""
+    return plain(fill(text, width, max_lines=3, placeholder=" …"))
+
+
+def ratio_axis(ax: Axes, which: str) -> None:
+    """Make ``"x"`` or ``"y"`` a log axis labelled with plain numbers. Call it after drawing."""
+    ax.set(**{f"{which}scale": "log"})
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    low, high = axis.get_view_interval()
+    if high < 6 * low:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    else:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def legend(ax: Axes, columns: int = 2, handles: list[Any] | None = None) -> None:
+    """Put the legend above the axes, where it can hide nothing."""
+    ax.legend(
+        handles=handles or ax.get_legend_handles_labels()[0],
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1.0),
+        ncols=columns,
+        frameon=False,
+        fontsize="small",
+    )
+
+
+def density(draws: Any, low: float, high: float) -> tuple[Array, Array]:
+    """Return a smooth density between two limits, which stops at the draws' own extremes."""
+    from scipy.ndimage import gaussian_filter1d
+
+    draws = np.ravel(draws)
+    low, high = max(low, draws.min()), min(high, draws.max())
+    if not low < high:
+        return np.empty(0), np.empty(0)
+    counts, edges = np.histogram(draws, 300, (low, high))
+    step, spread = edges[1] - edges[0], np.subtract(*np.quantile(draws, [0.75, 0.25])) / 1.35
+    bandwidth = np.clip(min(spread, draws.std()) * len(draws) ** -0.2 / step, 1, 60)
+    heights = gaussian_filter1d(counts / (len(draws) * step), bandwidth, mode="reflect")
+    return np.linspace(low, high, 300), heights

@@ -1,0 +1,162 @@
+"""Estimates along and across the sensitivity parameters, tabulated for every estimand at once.
+
+Explanations and plots read these tables and never the data, so a saved fit can still answer for
+any estimand and any threshold.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+import xarray as xr
+
+from bayes_sens._engine import arguments
+from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._engine.prior_set import PriorSet
+from bayes_sens._engine.search import design
+from bayes_sens._results.posterior import Posterior
+
+if TYPE_CHECKING:
+    from bayes_sens._engine.problem import Problem
+
+COLUMNS = ["estimate", "lower", "upper"]
+PROBABILITIES = np.linspace(0, 1, 1001)
+JOINT_POINTS = {0: 1, 1: 129, 2: 33, 3: 9, 4: 5}  # Along each axis, by the number of axes.
+
+
+class HasProblem(Protocol):
+    """A posterior, or anything else that holds a live problem."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+
+@dataclass(frozen=True)
+class Unfitted:
+    """Stands in for a posterior where a finding needs only the problem."""
+
+    problem: Problem
+
+
+def _estimates(problem: Problem, eta: Values, level: float, interval: str) -> Array:
+    """Return the estimates and their limits, with shape (column, point, estimand)."""
+    arguments.check_interval(level, interval)
+    count = max(np.size(v) for v in eta.values())
+    eta = {k: problem.parameters[k].stand_in(np.broadcast_to(v, count)) for k, v in eta.items()}
+    point = problem._point(eta)
+    return np.array([point.estimate, *problem._limits(point, level, interval)])
+
+
+def curve(source: HasProblem, parameter: str, at: dict, level: float, interval: str) -> xr.Dataset:
+    """Tabulate the estimates over one parameter's whole range, finely enough to interpolate."""
+    problem, moved = source.problem, source.problem.parameters[parameter]
+    held = arguments.held_values(problem.parameters, at, varied=[parameter])
+    arguments.check_effective(problem.parameters, [parameter], held)
+    origin = float(np.clip(np.nan_to_num(moved.null), *moved.range))
+    unit = np.linspace(0, 1, 33 if parameter in problem._informed else 97)
+    sides = [
+        moved.along(unit, (moved.range[0], origin)),
+        moved.along(unit, (origin, moved.range[1])),
+    ]
+    approaches = [pole + (origin - pole) * np.geomspace(0.1, 1e-5, 16) for pole in moved.poles]
+    path = np.unique(moved.stand_in(np.concatenate([*sides, *approaches])))
+    values = _estimates(problem, held | {parameter: path}, level, interval)
+    coords = {"column": COLUMNS, "point": path, "estimand": list(problem.estimands)}
+    return xr.Dataset({"values": (tuple(coords), values)}, coords)
+
+
+def surface(source: HasProblem, spans: list, at: dict, level: float, interval: str) -> xr.Dataset:
+    """Tabulate the estimates over two parameters, each given as ``[name, low, high]``."""
+    problem = source.problem
+    count = 21 if {name for name, *_ in spans} & set(problem._informed) else 41
+    grid = {name: np.linspace(low, high, count) for name, low, high in spans}
+    swept = problem.sweep(grid, at=at, level=level, interval=interval)
+    x, y = grid.values()
+    coords = {"column": COLUMNS, "x": x, "y": y, "estimand": list(problem.estimands)}
+    return xr.Dataset({"values": (tuple(coords), [swept[c].values for c in COLUMNS])}, coords)
+
+
+def joint(source: HasProblem, estimands: list, ranges: dict, level: float) -> xr.Dataset:
+    """Tabulate two estimates and their covariance over a box of sensitivity parameters.
+
+    The points form a grid of shape ``attrs["grid"]``, which is empty where there are too many
+    parameters for a grid and the points are scattered.
+    """
+    arguments.check_interval(level, "auto")
+    spans, _ = arguments.spans(source.problem.parameters, ranges)
+    region = source.problem._region(spans, level, "auto")
+    problem, size = region.problem, len(region.box.free)
+    columns = [list(problem.estimands).index(name) for name in estimands]
+    if size in JOINT_POINTS:
+        shape = [JOINT_POINTS[size]] * size
+        unit = np.array(list(product(np.linspace(0, 1, JOINT_POINTS[size]), repeat=size)))
+    else:
+        shape, unit = [], np.vstack([design(size)[0], *region.extremes[:, columns]])
+    eta = region.box.at(unit)
+    point = problem._point(eta)
+    centre = point.estimate[:, columns]
+    if point.loglik is not None:
+        centre[point.loglik < region.least_loglik] = np.nan
+    root = problem._linearise(eta, [block.solve(eta) for block in problem._blocks])[1][:, columns]
+    variables = {
+        "centre": (("point", "estimand"), centre),
+        "covariance": (("point", "estimand", "other"), root @ root.swapaxes(1, 2)),
+        "ignorance": (("end", "estimand"), region.ignorance[:, columns]),
+    }
+    return xr.Dataset(variables, {"estimand": estimands}, {"grid": shape or [1] * (size == 0)})
+
+
+def prior_summary(posterior: Posterior) -> xr.Dataset:
+    """Return quantiles and draws of each sensitivity parameter that was given a prior."""
+    priors, names = posterior.priors, posterior.priors.stated
+    quantiles: Values = {}
+    for entry in priors.covering(names):
+        quantiles |= entry.split(np.quantile(entry.prior.sample, PROBABILITIES, axis=0))
+    draws = priors.draw(names, posterior.rng("summary"), 4000)
+    variables = {
+        "quantiles": (("parameter", "rank"), np.reshape([quantiles[k] for k in names], (-1, 1001))),
+        "draws": (("parameter", "draw"), np.reshape([draws[k] for k in names], (-1, 4000))),
+    }
+    attrs = {"varying": priors.varying, "informed": list(posterior.problem._informed)}
+    return xr.Dataset(variables, {"parameter": names}, attrs)
+
+
+def under_prior(posterior: Posterior, level: float, interval: str) -> xr.Dataset:
+    """Tabulate the estimates at draws from the prior; NaN where the data rule a draw out."""
+    problem, draws = posterior.problem, posterior.finding(prior_summary)["draws"]
+    costly = bool(set(problem._informed) & set(posterior.priors.varying))
+    count = 400 if costly else int(np.clip(2e7 / (problem._width * problem._cost), 200, 4000))
+    eta = problem._nulls(count)
+    eta |= dict(zip(draws["parameter"].values.tolist(), draws.values[:, :count], strict=True))
+    coords = {"column": COLUMNS, "estimand": list(problem.estimands)}
+    values = _estimates(problem, eta, level, interval)
+    return xr.Dataset({"values": (("column", "draw", "estimand"), values)}, coords)
+
+
+def implied_by(problem: Problem, priors: PriorSet, rng: np.random.Generator) -> xr.Dataset:
+    """Return what prior draws say of the unobserved data, and what the assumption says.
+
+    ``attrs["label"]`` names the quantity. It is empty where the family describes no unobserved
+    quantity, and the estimates take its place.
+    """
+    count = 300 if problem._informed else 2000
+    draws = problem._nulls(count) | priors.draw(priors.stated, rng, count)
+    allowed = np.broadcast_to(problem._is_allowed(problem._fitted | draws), count)
+    eta = {k: np.concatenate([null, draws[k][allowed]]) for k, null in problem._nulls(1).items()}
+    with np.errstate(all="ignore"):
+        described = getattr(problem, "_implied", lambda _: None)(eta)
+    if described is None:
+        described = "", dict(zip(problem.estimands, problem._point(eta).estimate.T, strict=True))
+    label, rows = described
+    values = np.array([np.broadcast_to(v, 1 + allowed.sum()) for v in rows.values()], dtype=float)
+    variables = {"assumed": ("row", values[:, 0]), "draws": (("row", "draw"), values[:, 1:])}
+    return xr.Dataset(variables, {"row": [str(name) for name in rows]}, {"label": label})
+
+
+def implied(posterior: Posterior) -> xr.Dataset | None:
+    """Return what a fit's own prior says of the unobserved data."""
+    problem, priors = posterior.problem, posterior.priors
+    return implied_by(problem, priors, posterior.rng("implied")) if priors.stated else None

@@ -1,0 +1,168 @@
+"""The estimate against one sensitivity parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.terms import Estimand
+from bayes_sens._engine.tipping import nearest
+from bayes_sens._errors import InputError, check_choice
+from bayes_sens._results.fit import Fit
+from bayes_sens._results.reader import Reader, Span, origin
+from bayes_sens._results.wording import brief, level_text, settings, shown
+from bayes_sens.plot._common import (
+    COLOURS,
+    axes,
+    density,
+    estimand_label,
+    legend,
+    parameter_label,
+    plain,
+    ratio_axis,
+    wrapped,
+)
+
+if TYPE_CHECKING:
+    from bayes_sens._engine.problem import Problem
+
+STRIP = 0.16  # The share of the height that the prior's density takes.
+
+
+def sweep(
+    source: Fit | Problem,
+    parameter: str | None = None,
+    estimand: str | None = None,
+    *,
+    span: Span | None = None,
+    at: Mapping[str, float] | None = None,
+    value: float | None = None,
+    level: float = 0.95,
+    interval: str = "auto",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the estimate and its interval against one parameter, with bounds and tipping points.
+
+    A fit adds the prior along the foot, and the posterior too where the data inform it.
+
+    Parameters
+    ----------
+    source : Fit or Problem
+    parameter, estimand : str, optional
+        What to vary and what to watch, if not the first parameter and the main estimand.
+    span : (float, float), optional
+        The parameter's range. By default it covers the prior and any tipping point nearby.
+    at : mapping, optional
+        Values for the other parameters. By default a fixed one keeps its value, one without which
+        the line would be flat takes the far end of its prior's central 95%, and the rest their
+        nulls.
+    value : float, optional
+        The value at which the conclusion tips, on the log scale for a ratio.
+    level, interval
+        The level and the kind of the confidence interval.
+    ax : matplotlib.axes.Axes, optional
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+    """
+    reader = Reader(source, level, interval)
+    chosen = reader.estimand(estimand)
+    if parameter is None:
+        parameter = next((name for name in reader.movable if name not in (at or {})), None)
+        if parameter is None:
+            raise InputError("This problem has no sensitivity parameter left to sweep.")
+    check_choice("parameter", parameter, reader.parameters)
+    held, value = reader.held([parameter], at), reader.threshold(chosen, value)
+    curves, centre = reader.curves(chosen, parameter, held), origin(reader.parameters[parameter])
+    tips = np.full(2, np.nan)
+    if value is not None:
+        tips = nearest(reader.tipping(curves, parameter, value), centre)
+    x = np.linspace(
+        *(reader.span(parameter, span) if span else _reach(reader, parameter, tips)), 301
+    )
+    values = curves(x)
+    if np.isnan(values).all():
+        raise InputError(f"The data allow no value of {parameter} in this range.")
+
+    ax = axes(ax, (6.8, 4.9))
+    estimate, lower, upper = shown(values, chosen.ratio)
+    colour = COLOURS["bounds"]
+    ax.plot(x, estimate, color=colour, lw=2, label="Estimate")
+    band = f"{level_text(level)} confidence interval"
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.18, lw=0, label=band)
+    if x[0] <= centre <= x[-1]:
+        usual = shown(curves(np.array([centre]))[0], chosen.ratio)
+        label = plain(f"{parameter} = {brief(centre)}")
+        ax.plot(centre, usual, "o", color=COLOURS["ignorable"], label=label, clip_on=False)
+    seen = [np.nanmin(values), np.nanmax(values)]
+    seen += _draw_bounds(ax, reader, chosen, seen)
+    if value is not None:
+        seen.append(value)
+        _draw_tips(ax, np.where((tips >= x[0]) & (tips <= x[-1]), tips, np.nan), value, chosen)
+    room = (np.ptp(seen) or 1.0) * np.array(
+        [0.05 + 1.4 * STRIP * (parameter in reader.varying), 0.05]
+    )
+    ax.set_xlim(x[0], x[-1])
+    ax.set_ylim(*shown([min(seen) - room[0], max(seen) + room[1]], chosen.ratio))
+    if chosen.ratio:
+        ratio_axis(ax, "y")
+    if parameter in reader.varying:
+        _draw_prior(ax, reader, parameter, x)
+    others = f"\n{wrapped(f'(with {settings(held)})', 70)}" if held else ""
+    ax.set_xlabel(parameter_label(reader.parameters[parameter]) + others)
+    ax.set_ylabel(estimand_label(chosen, 42))
+    legend(ax, 3)
+    return ax
+
+
+def _reach(reader: Reader, parameter: str, tips: Array) -> Span:
+    """Widen the default span to take in tipping points that are not far beyond it."""
+    low, high = reader.span(parameter)
+    width, allowed = high - low, reader.parameters[parameter].range
+    for tip in tips[(tips > low - 1.5 * width) & (tips < high + 1.5 * width)]:
+        low = min(low, max(tip - 0.06 * width, (tip + allowed[0]) / 2))
+        high = max(high, min(tip + 0.06 * width, (tip + allowed[1]) / 2))
+    return low, high
+
+
+def _draw_bounds(ax: Axes, reader: Reader, estimand: Estimand, seen: list[float]) -> list[float]:
+    """Draw the ends of the interval of ignorance that are near enough to show; return them."""
+    table = (reader.source.compare if reader.fitted else reader.source.bounds)(**reader.options)
+    ends = table.loc[(estimand.name, "ignorance"), ["lower", "upper"]].to_numpy(dtype=float)
+    near = ends[np.abs(ends - np.mean(seen)) < 2.5 * np.ptp(seen)]
+    for i, end in enumerate(shown(near, estimand.ratio)):
+        label = None if i else "Bound on the estimate"
+        ax.axhline(end, color=COLOURS["bounds"], ls="--", lw=1, label=label)
+    return list(near)
+
+
+def _draw_tips(ax: Axes, tips: Array, value: float, estimand: Estimand) -> None:
+    height = float(shown(value, estimand.ratio))
+    ax.axhline(height, color="0.4", ls=":", lw=1)
+    for tip, what, marker in zip(tips, ("Estimate", "Interval"), "Ds", strict=True):
+        if not np.isnan(tip):
+            label = f"{what} reaches {brief(height, 6)} at {brief(tip)}"
+            ax.plot(
+                tip, height, marker, color=COLOURS["tipping"], mec="black", mew=0.6, label=label
+            )
+
+
+def _draw_prior(ax: Axes, reader: Reader, parameter: str, x: Array) -> None:
+    grid, prior = density(reader.quantiles(parameter), x[0], x[-1])
+    after = np.empty(0), np.empty(0)
+    if parameter in reader.summary.attrs["informed"]:
+        after = density(reader.source.draws(parameter).values, x[0], x[-1])
+    unit = STRIP / max(prior.max(initial=1e-300), after[1].max(initial=0))
+    foot = ax.get_xaxis_transform()
+    colour = COLOURS["prior"]
+    ax.fill_between(
+        grid, unit * prior, transform=foot, color=colour, alpha=0.4, lw=0, label="Prior"
+    )
+    if len(after[0]):
+        colour = COLOURS["posterior"]
+        ax.plot(after[0], unit * after[1], transform=foot, color=colour, label="Posterior")
