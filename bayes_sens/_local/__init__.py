@@ -1,0 +1,1 @@
+"""Local misspecification as a family."""

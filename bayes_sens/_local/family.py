@@ -1,0 +1,362 @@
+"""A small, unseen misspecification of any working model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from bayes_sens import local
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._engine.blocks import Noise, NormalEstimates, weak_variable
+from bayes_sens._engine.newton import matrix_root
+from bayes_sens._engine.problem import Problem
+from bayes_sens._engine.terms import REAL, Estimand, Parameter, Point
+from bayes_sens._errors import InputError, check_choice, check_number, check_size, listing
+from bayes_sens._local.geometry import (
+    MOST_ESTIMANDS,
+    Contrast,
+    Geometry,
+    aligned,
+    independent_rows,
+    read_weights,
+)
+from bayes_sens._local.latent import measure_latent_model
+from bayes_sens._results.table import Table
+from bayes_sens.local._checks import covariances, spectrum
+
+USUAL = "working_limit"  # What the usual analysis estimates, right or wrong.
+
+
+class LocalMisspecification(Problem):
+    """A working model that is wrong by a factor exp(εu), after Copas and Eguchi (2005).
+
+    The observed data cannot reveal the worst such departures, and these bias an estimate by
+    ε√(n(1 − λ)) standard errors, where λ is its efficiency. A positive ``epsilon`` means that the
+    usual estimate is too high. All results are to first order in ε.
+
+    Parameters
+    ----------
+    estimate : mapping
+        The usual estimates, by name.
+    complete, incomplete : array_like
+        The information in one complete and in one incomplete observation: matrices in the order
+        of ``estimate`` (or labelled data frames), their diagonals, or numbers.
+    n : float
+        The sample size.
+    contrasts : mapping, optional
+        Further estimands: from a name to weights on the estimates, as in
+        ``{"gap": {"a": 1, "b": -1}}``.
+    direction : str or mapping, optional
+        An estimand, or weights on the estimands, whose worst direction they all share. Unless it
+        is given, each is moved in its own worst direction.
+    bias : mapping, optional
+        In place of ``direction``, the bias of each estimate at ε = 1, as from `local.bias`.
+
+    Examples
+    --------
+    >>> problem = LocalMisspecification({"mean": 0.4}, complete=1.0, incomplete=0.6, n=300)
+    >>> table = problem.bounds({"epsilon": (-0.1, 0.1)})
+    >>> fit = problem.fit({"epsilon": problem.matching_prior("k_star")})
+    """
+
+    def __init__(
+        self,
+        estimate: Mapping[str, float] | pd.Series,
+        complete: Any,
+        incomplete: Any,
+        n: float,
+        *,
+        contrasts: Mapping[str, Mapping[str, float]] | None = None,
+        direction: Contrast | None = None,
+        bias: Mapping[str, float] | None = None,
+    ) -> None:
+        given = dict(estimate) if isinstance(estimate, Mapping | pd.Series) else {}
+        names, contrasts, n = list(given), dict(contrasts or {}), check_number("n", n, 0)
+        if not names or not all(isinstance(name, str) and name for name in [*names, *contrasts]):
+            raise InputError('Name each estimate and contrast with text, as in {"mean": 0.4}.')
+        check_size("estimands", len(names) + len(contrasts), MOST_ESTIMANDS, "Give fewer.")
+        full, seen = covariances(
+            aligned("complete", complete, names), aligned("incomplete", incomplete, names)
+        )
+        if len(full) != len(names):
+            raise InputError(
+                f"There are {len(names)} estimates but {len(full)} rows of information."
+            )
+        rows = np.array(
+            [read_weights("contrasts", c, names) for c in [*names, *contrasts.values()]]
+        )
+        estimands = [Estimand(name, f"the parameter {name}", reference=0.0) for name in names]
+        estimands += [Estimand(name, f"the contrast {name}", reference=0.0) for name in contrasts]
+        centre = rows @ read_weights("estimate", given, names)
+        geometry = Geometry(
+            tuple(estimands), centre, *(rows @ c @ rows.T / n for c in (full, seen)), n
+        )
+        slope = None if direction is None else geometry.bias_along(direction)
+        if bias is not None:
+            if direction is not None:
+                raise InputError("Give direction or bias, not both.")
+            slope = rows @ read_weights("bias", bias, names)
+            if (excess := np.abs(slope) > 1.001 * geometry.worst_bias + 1e-6 * geometry.se).any():
+                raise InputError(
+                    f"The bias of {listing(np.array(geometry.names)[excess])} exceeds the worst "
+                    "case. Give the bias at epsilon = 1 in a direction of unit variance."
+                )
+        self._setup(geometry, slope)
+
+    @classmethod
+    def from_pymc(
+        cls,
+        model: pm.Model,
+        idata: xr.DataTree,
+        var_names: str | Sequence[str],
+        n: float,
+        missing: str | Sequence[str] | None = None,
+        *,
+        direction: Contrast | None = None,
+        as_written: bool = False,
+    ) -> Self:
+        """Measure a fitted PyMC model whose missing values are latent variables.
+
+        λ is the share of a parameter's posterior variance that would remain if the missing values
+        were revealed. Nothing is sampled again. `summary` gives the Monte Carlo errors.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            The model, holding the data that it was fitted to.
+        idata : xarray.DataTree
+            Its posterior, with every free variable.
+        var_names : str or list of str
+            The parameters or deterministic variables of interest, taken on their own scale.
+        n : float
+            The number of independent observations, counting incomplete ones. It sets ε's scale.
+        missing : str or list of str, optional
+            The free variables that are missing data. By default, those that PyMC imputed.
+        direction : str or mapping, optional
+            As for the class.
+        as_written : bool
+            Whether to vouch that ``missing`` is exactly the data that you lack. Otherwise models
+            that look non-centred or marginalised, or that list random effects, are refused.
+
+        Returns
+        -------
+        LocalMisspecification
+        """
+        geometry, errors, notes = measure_latent_model(
+            model, idata, var_names, n, missing, as_written
+        )
+        slope = None if direction is None else geometry.bias_along(direction)
+        return cls.__new__(cls)._setup(geometry, slope, errors, notes)
+
+    @classmethod
+    def _from_covariances(
+        cls,
+        estimands: Sequence[Estimand],
+        estimate: Array,
+        complete: Array,
+        observed: Array,
+        n: float,
+        dof: Any = np.inf,
+        slope: Array | None = None,
+    ) -> Self:
+        geometry = Geometry(tuple(estimands), estimate, complete, observed, n)
+        return cls.__new__(cls)._setup(geometry, slope, dof=dof)
+
+    def _setup(
+        self,
+        geometry: Geometry,
+        slope: Array | None,
+        errors: Mapping[str, Array] | None = None,
+        notes: Sequence[str] = (),
+        dof: Any = np.inf,
+    ) -> Self:
+        self._geometry, self._shared_slope = geometry, slope
+        self._slope = geometry.worst_bias if slope is None else slope
+        self._errors, self._notes = dict(errors or {}), tuple(notes)
+        kept, root = independent_rows(geometry.observed)
+        if kept:
+            self._centre, axis = geometry.estimate[kept], f"{USUAL}_of"
+            # The default prior is flat in effect, even if the informations are totals with n = 1.
+            variable = weak_variable(USUAL, self._centre, geometry.se[kept], 1e4, axis)
+            coords = {axis: [geometry.names[i] for i in kept]}
+            block = NormalEstimates((variable,), coords, self._centre, root[kept])
+            self._loading = (root @ block.whitener).T
+        else:
+            self._centre, self._loading = np.zeros(1), np.zeros((1, len(root)))
+            block = Noise(USUAL, 1)
+        scale, least, most = geometry.n**-0.5, geometry.efficiency.min(), geometry.efficiency.max()
+        epsilon = Parameter(
+            "epsilon",
+            "the SD of the log ratio of the true density of one complete observation to the "
+            "working model's; complete data would reveal "
+            f"{1.96 * scale:.2g} about half the time",
+            0.0,
+            REAL,
+            f"pm.Normal.dist(0, {scale:.2g})",
+            scale=scale,
+            reach=1e8 * scale,
+        )
+        super().__init__(
+            title="Local misspecification",
+            assumption="The working model for the complete data is right.",
+            facts={
+                "Observations": f"{geometry.n:,.10g}",
+                "Efficiency λ": " to ".join(dict.fromkeys([f"{least:.3g}", f"{most:.3g}"])),
+                "Direction": "each estimand's worst" if slope is None else "as given",
+            },
+            blocks=[block],
+            parameters=[epsilon],
+            estimands=geometry.estimands,
+            rows=geometry.n,
+            dof=dof,
+        )
+        return self
+
+    def efficiency(self) -> pd.Series:
+        """Return each estimand's λ: its variance with complete data over that as observed."""
+        return self.summary()["efficiency"]
+
+    def eigenvalues(self) -> Array:
+        """Return the eigenvalues of Λ for these estimands, in ascending order."""
+        return np.clip(spectrum(self._geometry.complete, self._geometry.observed)[0], 0, 1)
+
+    def summary(self, epsilon: float = 1.0) -> Table:
+        """Tabulate how much information each estimand has lost, and the bias that this allows.
+
+        Parameters
+        ----------
+        epsilon : float
+            The size of misspecification at which to give the bias, which is proportional to it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``estimate``, ``se``, ``efficiency`` and ``bias`` by estimand. After `from_pymc`, the
+            Monte Carlo standard error of each too, as ``efficiency_mcse`` and so on; in a given
+            direction, that of the worst-case bias stands in for the bias's own.
+        """
+        g, epsilon = self._geometry, check_number("epsilon", epsilon)
+        columns = {"estimate": g.estimate, "se": g.se, "efficiency": g.efficiency}
+        columns["bias"] = epsilon * self._slope
+        for name, error in self._errors.items():
+            columns[f"{name}_mcse"] = error * (abs(epsilon) if name == "bias" else 1)
+        return Table(columns, index=pd.Index(g.names, name="estimand"))
+
+    def along(self, direction: Contrast) -> Self:
+        """Return the problem with every estimand moved in the worst direction for one contrast.
+
+        Parameters
+        ----------
+        direction : str or mapping
+            An estimand's name, or weights by name.
+        """
+        slope = self._geometry.bias_along(direction)
+        fresh = type(self).__new__(type(self))
+        return fresh._setup(self._geometry, slope, self._errors, self._notes, self._dof)
+
+    def epsilon_for_power(self, power: float = 0.5, level: float = 0.95) -> float:
+        """Return the ε that a test on the complete data would detect with a given power.
+
+        Parameters
+        ----------
+        power : float
+            The chance of detection, by a test that knows the direction.
+        level : float
+            One minus the size of the test.
+        """
+        return local.epsilon_for_power(power, self._rows, level)
+
+    def matching_prior(
+        self, target: str = "k_star", estimand: str | None = None, level: float = 0.95
+    ) -> Any:
+        """Return the normal prior on ε whose posterior is as wide as one of the paper's intervals.
+
+        Such a prior shrinks as the sample grows. It matches a width; it does not state a belief.
+
+        Parameters
+        ----------
+        target : {"k_star", "k_lambda", "double_variance"}
+            The interval to match; ``"k_star"`` is the row ``working_model`` of `bounds`.
+        estimand : str, optional
+            The estimand to match it for, if there are several.
+        level : float
+            The confidence level, for ``"k_star"``.
+        """
+        names = self._geometry.names
+        estimand = names[0] if estimand is None and len(names) == 1 else estimand
+        check_choice("estimand", estimand, names)
+        i = names.index(str(estimand))
+        sd = local.matching_sd(self._geometry.efficiency[i], self._rows, target, level)
+        if self._slope[i] == 0:
+            raise InputError(f"This direction does not bias {estimand!r}, so no prior widens it.")
+        return pm.Normal.dist(0, sd * self._geometry.worst_bias[i] / abs(self._slope[i]))
+
+    def region(
+        self, estimands: Sequence[str] | None = None, level: float = 0.95
+    ) -> local.ConfidenceRegion:
+        """Return the joint confidence region that allows for every undetectable bias.
+
+        Parameters
+        ----------
+        estimands : list of str, optional
+            Its axes. By default, all the estimands.
+        level : float
+            The confidence level.
+        """
+        return self._geometry.region(estimands, level)
+
+    def _quantities(self, values: Values) -> Values:
+        g = self._geometry
+        usual = g.estimate + xp.dot(values[USUAL] - self._centre, self._loading)
+        true = xp.clip(usual - xp.column(values["epsilon"]) * self._slope, *g.supports)
+        result = {e.name: true[..., i] for i, e in enumerate(g.estimands) if e.term is None}
+        if terms := [i for i, e in enumerate(g.estimands) if e.term is not None]:
+            result["coef"] = true[..., terms]
+        return result
+
+    def _point_batch(self, eta: Values) -> Point:
+        g, shift = self._geometry, -eta["epsilon"][:, None] * self._slope
+        se = np.tile(g.se, (len(shift), 1))
+        return Point(np.clip(g.estimate + shift, *g.supports), se, extras={"_shift": shift})
+
+    def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
+        """Slide the usual interval: to first order ε changes its place and not its width."""
+        usual = Point(np.broadcast_to(self._geometry.estimate, point.se.shape), point.se)
+        limits = np.array(super()._limits(usual, level, interval)) + point.extras["_shift"]
+        lower, upper = limits if interval == "wald" else np.clip(limits, *self._geometry.supports)
+        return lower, upper
+
+    def _local_covariances(self) -> tuple[Array, Array]:
+        return self._geometry.complete, self._geometry.observed
+
+    def _remarks(self) -> list[str]:
+        remarks = list(self._notes)
+        if self._shared_slope is None and np.count_nonzero(self._slope) > 1:
+            remarks.append(
+                "Each estimand is moved in its own worst direction, so read them one at a time."
+            )
+        return remarks
+
+    def _figure_data(self) -> xr.Dataset:
+        g, square = self._geometry, ("estimand", "other")
+        variables = {"estimate": ("estimand", g.estimate), "complete": (square, g.complete)}
+        variables["observed"] = (square, g.observed)
+        return xr.Dataset(variables, coords={"estimand": g.names})
+
+    def _simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
+        """Draw the complete-data estimate, then add the bias and the error from hiding data."""
+        g, truth = self._geometry, self._stack(self._quantities(values))
+        complete, observed = g.complete * g.n / rows, g.observed * g.n / rows
+        estimate = truth + values["epsilon"] * self._slope
+        for root in map(matrix_root, (complete, observed - complete)):
+            estimate = estimate + root @ rng.standard_normal(root.shape[1])
+        new = replace(g, estimate=np.clip(estimate, *g.supports), n=rows)
+        new = replace(new, complete=complete, observed=observed)
+        return type(self).__new__(type(self))._setup(new, self._shared_slope, dof=self._dof), truth
