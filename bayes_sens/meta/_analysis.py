@@ -84,7 +84,9 @@ class MetaAnalysis(Chain, Problem):
         frame = Frame(data)
         spread = {"variance": variance, "se": se, "lower": lower, "upper": upper}
         studies = read_studies(frame, effect, spread, ratio, limits_level)
-        names = range(1, len(frame) + 1) if label is None else frame.series(frame.find(label, "label"))
+        names = (
+            range(1, len(frame) + 1) if label is None else frame.series(frame.find(label, "label"))
+        )
         self._labels = [str(name) for name in names]
         self._maybe_ratios = ratio and lower is None and studies.effect.min() > 0
         super().__init__(frame, studies, by_kind(biases), tau, bool(ratio))
@@ -202,7 +204,9 @@ class MetaAnalysis(Chain, Problem):
         row = {"estimate": fit.estimate, "se": fit.se}
         row |= {"lower": fit.estimate - margin, "upper": fit.estimate + margin}
         row |= {"filled": len(studies) - len(self._usual.studies)}
-        return Table(row, index=pd.Index(["effect"], name="estimand")).annotated(self._estimands, [])
+        return Table(row, index=pd.Index(["effect"], name="estimand")).annotated(
+            self._estimands, []
+        )
 
     def confounding_intervals(
         self, rho: ArrayLike, efficiency: float = 0.5, *, level: float = 0.95
@@ -235,6 +239,8 @@ class MetaAnalysis(Chain, Problem):
         margin, usual = self._margin(level, "wald"), self._usual
         eta = {"rho": self.parameters["rho"].stand_in(values), "efficiency": efficiency}
         shifted = self._confounded.remove(usual.estimate, eta)
+        if efficiency < 1:
+            shifted = np.where(np.abs(values) == 1, np.copysign(np.inf, -values), shifted)
         pivots = balanced_quantiles(self._confounded.imbalance(eta["rho"]), efficiency, level)
         around = np.outer(np.ones(len(values)), [0, -margin, margin])
         rows = {
@@ -283,5 +289,9 @@ class MetaAnalysis(Chain, Problem):
         self, rng: np.random.Generator, values: Values, rows: int
     ) -> tuple[Problem, Array]:
         table, truth = self._replicate(rng, values, rows)
-        settings: Values = {"ratio": self._ratio, "biases": self._portable_biases(), "tau": self._tau}
+        settings: Values = {
+            "ratio": self._ratio,
+            "biases": self._portable_biases(),
+            "tau": self._tau,
+        }
         return MetaAnalysis(table, "effect", "variance", **settings), truth

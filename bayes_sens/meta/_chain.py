@@ -39,7 +39,9 @@ KINDS: dict[str, Any] = {
 
 def by_kind(biases: Bias | Sequence[Bias]) -> dict[str, Any]:
     """Sort biases into the order in which they arise, at most one of each kind."""
-    given = list(biases) if isinstance(biases, Iterable) and not isinstance(biases, str) else [biases]
+    given = (
+        list(biases) if isinstance(biases, Iterable) and not isinstance(biases, str) else [biases]
+    )
     if unknown := [b for b in given if not isinstance(b, tuple(KINDS.values()))]:
         raise InputError(
             f"biases holds {listing(unknown)}. Give objects from bs.meta, such as "
@@ -77,7 +79,7 @@ class Chain(Family):
         meaning = f"the mean {'log ratio' if ratio else 'effect'} over all studies, free of bias"
         super().__init__(
             title="Random-effects meta-analysis",
-            assumption=f"there is no {' or '.join(biases) or 'bias'}",
+            assumption=f"The published studies are free of {' and of '.join(biases) or 'bias'}.",
             facts={
                 "studies": f"{len(studies):,}",
                 "between-study SD": f"{np.sqrt(usual.tau2):.4g}, by {TAU_METHODS[tau]}",
@@ -86,7 +88,7 @@ class Chain(Family):
             parameters=[p for part in parts if part for p in part.parameters],
             estimands=[Estimand("effect", meaning, reference=0.0, ratio=ratio)],
             rows=len(studies),
-            dof=len(studies) - 1,
+            dof=usual.dof,
             cost=len(studies),
         )
 
@@ -118,7 +120,9 @@ class Chain(Family):
             slope = self._misclassified.slope(pooled, eta) if self._misclassified else 1.0
             estimate, se = np.broadcast_arrays(self._effect(pooled, eta), slope * error)
         known = np.isfinite(estimate)
-        return np.where(known, estimate, np.nan)[:, None], np.where(known, se, np.nan)[:, None, None]
+        return np.where(known, estimate, np.nan)[:, None], np.where(known, se, np.nan)[
+            :, None, None
+        ]
 
     def _extras(self, eta: Values, solutions: list[Any], point: Point) -> dict[str, Array]:
         found = solutions[0].found | {f"_at_{name}": v for name, v in eta.items()}
@@ -135,6 +139,18 @@ class Chain(Family):
             ends = self._effect(np.array(self._likelihood.limits(point.extras, critical)), eta)
         lower, upper = np.where(np.isnan(point.estimate), np.nan, ends[..., None])
         return lower, upper
+
+    def _implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
+        if not self._informed:
+            return None
+
+        def share(piece: Values) -> Values:
+            return {
+                "unpublished": 1 - self._rows / (self._rows + self._likelihood.unpublished(piece))
+            }
+
+        fitted = {name: v[None] for name, v in self._fitted.items()}
+        return "Share of all studies", self._in_chunks(share, fitted | eta)
 
     def _portable_biases(self) -> list[Any]:
         """Return the biases, reading from the columns of ``_table``."""
@@ -154,5 +170,7 @@ class Chain(Family):
         if self._misclassified:
             effect = Misclassified(truth, table["exposed"]).remove(effect, values)
         if self._confounded:
-            effect = Confounded(truth, table["kappa"], self._confounded.sigma_x).remove(effect, values)
+            effect = Confounded(truth, table["kappa"], self._confounded.sigma_x).remove(
+                effect, values
+            )
         return pd.DataFrame(table), np.array([effect], dtype=float)

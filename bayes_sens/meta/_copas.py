@@ -128,9 +128,11 @@ class CopasLikelihood(RandomEffects):
     def possible(self, eta: Values) -> Tensor:
         return eta["p_least_precise"] <= eta["p_most_precise"]
 
+    def unpublished(self, values: Values) -> Tensor:
+        return (1 / xp.ndtr(self._probit(values, self.studies.se)) - 1).sum(-1)
+
     def derived(self, values: Values) -> Values:
-        chance = xp.ndtr(self._probit(values, self.studies.se))
-        return {"unpublished": (1 / chance - 1).sum(-1)}
+        return {"unpublished": self.unpublished(values)}
 
     def observe(self, values: Values) -> None:
         super().observe(values)

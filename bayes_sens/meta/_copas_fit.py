@@ -177,9 +177,9 @@ def fit(
     x[tried], height[tried], errors[tried] = climb(x[tried], point[tried], False, 5e-3)
 
     # Every peak of the profile that could turn out highest is followed to its top.
-    padded = np.pad(height, ((0, 0), (1, 1)), constant_values=-np.inf)
-    peak = (height >= padded[:, :-2]) & (height >= padded[:, 2:])
-    peak[:, [0, 1, -2, -1]] = True
+    inner = np.pad(height[:, 2:-2], ((0, 0), (1, 1)), constant_values=-np.inf)
+    peak = np.ones(height.shape, dtype=bool)
+    peak[:, 2:-2] = (inner[:, 1:-1] >= inner[:, :-2]) & (inner[:, 1:-1] >= inner[:, 2:])
     peak &= height > height.max(1, keepdims=True) - 1
     tops, top_height, top_errors = x.copy(), np.full(angles.shape, -np.inf), errors.copy()
     for move in (True, False):
@@ -217,7 +217,9 @@ def fit(
     }
 
 
-def _starting_means(effect: Array, se: Array, propensity: Propensity, rows: Array, x: Array) -> Array:
+def _starting_means(
+    effect: Array, se: Array, propensity: Propensity, rows: Array, x: Array
+) -> Array:
     """Take from each effect the shift that publication is expected to add, and average."""
     tau, rho = x[:, 1:2], MOST_RHO * np.sin(x[:, 2:])
     shift = moments(se, propensity.shrinkage[rows], tau, rho)[0] * propensity.mean[rows]

@@ -15,8 +15,11 @@ def passive_smoking() -> tuple[MetaAnalysis, dict[str, Any]]:
     studies = datasets.hackshaw1998()
     # The exposure counts are not available: suppose two controls a case, and very large cohorts.
     studies["kappa"] = np.where(studies["design"] == "cohort", 0, 2 / 9 * studies["vi"])
+    studies["name"] = studies["author"] + " " + studies["year"].astype(str)
     biases = [Confounding("kappa", sigma_x=0.5), Misclassification(exposed=0.5), Copas("positive")]
-    problem = MetaAnalysis(studies, "yi", variance="vi", ratio=True, biases=biases, tau="DL")
+    problem = MetaAnalysis(
+        studies, "yi", variance="vi", ratio=True, biases=biases, tau="DL", label="name"
+    )
     return problem, {
         "p_least_precise": pm.Uniform.dist(0.3, 0.8),
         "p_most_precise": pm.Uniform.dist(0.8, 0.99),

@@ -81,6 +81,10 @@ class RandomEffects(Block):
         """Say where the parameters are consistent with each other."""
         return True
 
+    def unpublished(self, values: Values) -> Tensor:
+        """Return the expected number of studies that were not published."""
+        return 0.0
+
     def derived(self, values: Values) -> Values:
         """Return further quantities for the posterior."""
         return {}
@@ -91,7 +95,9 @@ class RandomEffects(Block):
 
     def limits(self, found: Values, critical: Array) -> tuple[Array, Array]:
         """Return the default confidence limits of ``pooled``."""
-        return found["_pooled"] - critical * found["_se"], found["_pooled"] + critical * found["_se"]
+        return found["_pooled"] - critical * found["_se"], found["_pooled"] + critical * found[
+            "_se"
+        ]
 
     def _selective(self, eta: Values) -> Array:
         """Say where publication depends on the result."""

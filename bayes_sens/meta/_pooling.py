@@ -10,6 +10,7 @@ from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError
 from bayes_sens.meta._studies import Studies
 
+LEAST_DOF = 3  # One dominant study would otherwise leave none, and an endless interval.
 TAU_METHODS = {"REML": "REML", "ML": "maximum likelihood", "DL": "DerSimonian–Laird"}
 
 
@@ -34,6 +35,12 @@ class Pooled:
     def se(self) -> float:
         """Its standard error."""
         return float(self.weights.sum() ** -0.5)
+
+    @property
+    def dof(self) -> float:
+        """Satterthwaite's degrees of freedom for the error: the effective studies, less one."""
+        effective = self.weights.sum() ** 2 / (self.weights @ self.weights)
+        return float(min(max(effective - 1, LEAST_DOF), len(self.studies) - 1))
 
     @property
     def q(self) -> float:

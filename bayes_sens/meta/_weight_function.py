@@ -98,7 +98,9 @@ def evaluate(weight: Weight, effect: Array, se: Array) -> Array:
     return values
 
 
-def _tabulate(weight: Weight, se: Array, centre: float, sd: Array, count: int) -> tuple[Array, Array]:
+def _tabulate(
+    weight: Weight, se: Array, centre: float, sd: Array, count: int
+) -> tuple[Array, Array]:
     """Return falling cuts for each study, and the weights between and beyond them.
 
     The cuts gather where the weight changes, so that they close in on any jump.

@@ -77,6 +77,11 @@ class WeightedLikelihood(RandomEffects):
     def chance(self, effect: Array, se: Array, values: Values) -> Array:
         return np.exp(self._log_weight(effect, se, values))
 
+    def unpublished(self, values: Values) -> Tensor:
+        return (1 / expected_weight(self._distances(values), self._cell_weights(values)) - 1).sum(
+            -1
+        )
+
     def _selective(self, eta: Values) -> Array:
         return np.any([eta[p.name] != p.null for p in self.parameters], axis=0)
 
@@ -107,6 +112,6 @@ class WeightedLikelihood(RandomEffects):
             "_se": self.unit * standard_errors(covariance_root(-hessians[best]))[:, 0],
             "_loglik": heights[best],
             "tau": values["tau"],
-            "unpublished": (1 / chance - 1).sum(1),
+            "unpublished": self.unpublished(values),
             "selection_bias": self.sign * bias,
         }
