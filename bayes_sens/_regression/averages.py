@@ -110,6 +110,7 @@ class Averages(Noise):
         *,
         known: int | None = None,
         top: float | None = None,
+        noisy: bool = True,
     ) -> Tensor:
         """Return the population average of a term.
 
@@ -124,13 +125,18 @@ class Averages(Noise):
         known : int, optional
             The column of the constructor's ``terms`` that the rows not ``modelled`` contribute.
         top : float, optional
-            For a term between zero and ``top``: the error then acts on the logit scale.
+            For a term between zero and ``top``: the error then acts on the logit scale, or on the
+            log scale if ``top`` is infinite.
+        noisy : bool
+            If false, return the average over the sample's own rows instead.
         """
-        totals = xp.dot(terms, self._loadings[group]) if len(self.rows[group]) else 0.0
+        loadings = self._loadings[group]
+        totals = xp.dot(terms, loadings) if len(loadings) else np.zeros(loadings.shape[1])
         if known is not None:
             totals = totals + self._known[group][known]
-        totals = xp.as_array(totals)
         mean, split = totals[..., 0], 1 + self._whitener.shape[1]
+        if not noisy:
+            return mean
         error = (totals[..., split:] * values[self.name]).sum(-1)
         start = 0
         for block in self._blocks:
@@ -139,6 +145,8 @@ class Averages(Noise):
             error = error + (totals[..., 1:split] * whitened).sum(-1)
         if top is None:
             return mean + error
+        if np.isinf(top):
+            return mean * xp.exp(error / mean)
         share = xp.clip(mean / top, 1e-12, 1 - 1e-12)
         moved = xp.expit(xp.logit(share) + error / (top * share * (1 - share)))
         return xp.clip(mean + top * (moved - share), 0.0, top)

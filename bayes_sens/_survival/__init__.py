@@ -1,0 +1,1 @@
+"""Times to an event, with censoring that may be informative."""

@@ -1,0 +1,302 @@
+"""Informative censoring: the hazard changes by an unknown factor when someone drops out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import Noise
+from bayes_sens._engine.family import STEP
+from bayes_sens._engine.intervals import default_limits, wald_limits
+from bayes_sens._engine.problem import Problem
+from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand, Parameter, Point
+from bayes_sens._input.frames import Frame
+from bayes_sens._results.table import Table
+from bayes_sens._survival.baselines import choose_baseline
+from bayes_sens._survival.completion import Completion
+from bayes_sens._survival.curves import survival_curves
+from bayes_sens._survival.followup import FollowUp, read_follow_up
+from bayes_sens._survival.hazard import Hazard
+from bayes_sens._survival.limits import difference_limits
+
+
+class Censoring(Problem):
+    """Survival when those who drop out may differ from those who stay.
+
+    Hazards are proportional. After dropout a person's hazard is multiplied by ``exp(eta)``. The
+    estimands are averages over the completed data: what was observed counts as observed, and only
+    the time after censoring is modelled. They are ``survival`` at the horizon, the restricted mean
+    survival time ``rmst`` and, for the exponential family, ``rate``: one over the mean lifetime.
+
+    Parameters
+    ----------
+    formula : str
+        The follow-up time and the covariates, as in ``"time ~ age + sex"``.
+    data : pandas.DataFrame or polars.DataFrame
+        One row for each person.
+    event : str
+        A boolean or 0/1 column: whether follow-up ended with the event.
+    horizon : float
+        The time at which survival is wanted, no later than the longest follow-up.
+    dropout : str, optional
+        A boolean or 0/1 column: whether it ended by dropout. Other censoring stays ignorable. By
+        default everyone censored before the horizon is a dropout.
+    by : mapping, optional
+        ``{column: levels}``. Each level gets its own ``eta_<level>`` and estimands, and the second
+        less the first gives ``survival_difference`` and ``rmst_difference``. The column joins the
+        covariates if the formula leaves it out.
+    family : {"weibull", "exponential", "piecewise"}
+        The baseline hazard.
+    cuts : sequence of float, optional
+        Where a piecewise hazard steps. By default the pieces hold equal numbers of events.
+
+    Examples
+    --------
+    >>> lung = bs.datasets.lung().assign(died=lambda d: d.status == 2)
+    >>> problem = bs.Censoring("time ~ age + sex", lung, event="died", horizon=365)
+    >>> problem.bounds({"eta": (-1, 1)})  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        event: str,
+        horizon: float,
+        dropout: str | None = None,
+        by: Mapping[str, Sequence[Any]] | None = None,
+        family: str = "weibull",
+        *,
+        cuts: Sequence[float] | None = None,
+    ) -> None:
+        frame = Frame(data).without_empty_rows()
+        people = read_follow_up(frame, formula, event, horizon, dropout, by)
+        baseline = choose_baseline(family, cuts, people.time, people.event)
+        hazard = Hazard(people, baseline, people.covariates[people.event].mean(0))
+        self._assemble(hazard, family == "exponential", frame.skipped)
+
+    def _assemble(self, hazard: Hazard, has_rate: bool, skipped: int = 0) -> None:
+        people = self._people = hazard.data
+        self._hazard, self._completion = hazard, Completion(hazard, has_rate)
+        self._sizes = np.bincount(people.arm)
+        self._measures = ["survival", "rmst", "rate"][: 2 + has_rate]
+        shares = [Noise("share_noise", len(people.levels))] if people.levels else []
+        other = ~people.event & ~people.dropout
+        facts = {
+            "People": f"{len(people.time):,}: {people.event.sum():,} events, "
+            f"{people.dropout.sum():,} dropouts, {other.sum():,} otherwise censored",
+            "Hazard": hazard.baseline.description
+            + (f", proportional in {', '.join(people.names)}" if people.names else ""),
+            "Horizon": f"{people.horizon:g}",
+        }
+        super().__init__(
+            title="Informative censoring",
+            assumption="Those who drop out go on at the same hazard as similar people who stay.",
+            facts=facts | ({"Empty rows skipped": f"{skipped:,}"} if skipped else {}),
+            blocks=[hazard, self._completion.averages, *shares],
+            parameters=_parameters(people),
+            estimands=_estimands(people, self._measures),
+            rows=len(people.time),
+            dof=max(self._sizes.min() - 1, 1),
+            cost=self._completion.cost,
+        )
+
+    def coefficients(self, scale: str = "hazard") -> Table:
+        """Return the fitted hazard model, which ``eta`` does not affect.
+
+        Parameters
+        ----------
+        scale : {"hazard", "time"}
+            Log hazard ratios, or the log-time coefficients that R's ``survreg`` reports.
+
+        Returns
+        -------
+        pandas.DataFrame
+            ``estimate`` and ``se`` by term.
+        """
+        return Table(self._hazard.coefficients(scale))
+
+    def _quantities(self, values: Values, noisy: bool = True) -> Values:
+        arms = self._completion.means(values, self._by_arm(values), noisy)
+        noise = values["share_noise"] if self._people.levels else np.zeros(1)
+        return self._named(
+            arms, xp.softmax(np.log(self._sizes) + noise / self._sizes**0.5, axis=-1)
+        )
+
+    def _by_arm(self, values: Values) -> Tensor:
+        return xp.stack([values[name] for name in self._parameters])
+
+    def _named(self, arms: Sequence[Tensor], shares: Tensor) -> Values:
+        """Form the estimands from each arm's averages and its share of the population."""
+        named, levels = {}, self._people.levels
+        for i, measure in enumerate(self._measures):
+            means = {measure: sum(shares[..., g] * arm[i] for g, arm in enumerate(arms))}
+            means |= {f"{measure}[{level}]": arms[g][i] for g, level in enumerate(levels)}
+            named |= {k: 1 / v for k, v in means.items()} if measure == "rate" else means
+            if levels and measure != "rate":
+                named[f"{measure}_difference"] = arms[1][i] - arms[0][i]
+        return named
+
+    def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
+        estimate, se, names = point.estimate, point.se, list(self._estimands)
+        if interval == "wald":
+            return wald_limits(estimate, se, level)
+        sizes, levels = np.full(len(names), self._rows), self._people.levels
+        places = {m: [names.index(f"{m}[{name}]") for name in levels] for m in self._measures}
+        for arms in places.values():
+            sizes[arms] = self._sizes[: len(arms)]
+        # Modelling the censored can never be worth more than having seen them.
+        proportions, se = [names.index("survival"), *places["survival"]], se.copy()
+        p = estimate[..., proportions]
+        se[..., proportions] = np.maximum(
+            se[..., proportions], np.sqrt((p - p * p).clip(0) / sizes[proportions])
+        )
+        estimands, level = list(self._estimands.values()), np.broadcast_to(level, estimate.shape)
+        lower, upper = default_limits(estimands, estimate, se, level, self._dof, sizes)
+        for measure in self._measures[:2] if levels else ():
+            at, pair = names.index(f"{measure}_difference"), places[measure][:2]
+            top = estimands[at].support[1]
+            arms = point.se[..., pair]
+            twice_covariance = (arms**2).sum(-1) - point.se[..., at] ** 2
+            correlation = (
+                twice_covariance / (2 * arms.prod(-1) + 1e-9 * (arms**2).sum(-1) + 1e-300)
+            ).clip(-1, 1)
+            shares, errors = estimate[..., pair] / top, se[..., pair] / top
+            limits = difference_limits(shares, errors, correlation, level[..., at], sizes[pair])
+            lower[..., at], upper[..., at] = top * limits[0], top * limits[1]
+        return lower, upper
+
+    def _worst_case(self) -> Array | None:
+        eta = {
+            name: parameter.stand_in(np.inf * np.array([1, -1, *([-1, 1] if arm else [1, -1])]))
+            for arm, (name, parameter) in enumerate(self._parameters.items())
+        }
+        corners = self._point(eta).estimate
+        return np.array([corners.min(0), corners.max(0)])
+
+    def _local_covariances(self) -> tuple[Array, Array] | None:
+        # With complete data, `survival` and `rmst` would be plain averages. They lose the variance
+        # of the unseen outcomes, and that of the hazard model which stands in for them.
+        nulls, hazard = self._nulls(1), self._hazard
+        solutions = [block.solve(nulls) for block in self._blocks]
+        root = self._linearise(nulls, solutions)[1][0]
+        values = self._perturbed(solutions) | {name: v[:, None] for name, v in nulls.items()}
+        own_rows, size = self._stack(self._quantities(values, noisy=False))[0], len(hazard.root)
+        model = (own_rows[1 : 1 + size] - own_rows[1 + root.shape[1] :][:size]).T / (2 * STEP)
+        sampling = ((root[:, :size] - model) ** 2).sum(1) + (root[:, size:] ** 2).sum(1)
+        unseen = np.zeros(len(root))
+        for arm, count in enumerate(self._sizes):
+            errors = np.zeros((len(self._sizes), len(self._measures)))
+            errors[arm, :2] = np.sqrt(self._completion.unseen_variance(arm) / count)
+            with np.errstate(divide="ignore"):
+                unseen += self._stack(self._named(list(errors), self._sizes / self._rows)) ** 2
+        complete, total = sampling + unseen, sampling + 2 * unseen + (model**2).sum(1)
+        if rates := [i for i, name in enumerate(self._estimands) if name.startswith("rate")]:
+            # The rate rests on the model alone, in which every complete row would be one event.
+            design = (
+                np.column_stack([np.ones(len(hazard.covariates)), hazard.covariates]) @ hazard.root
+            )
+            gradient = model[rates].T
+            known = (gradient * np.linalg.solve(design.T @ design, gradient)).sum(0)
+            complete[rates] = sampling[rates] + known
+            total[rates] = sampling[rates] + (gradient**2).sum(0)
+        efficiency = np.divide(complete, total, np.ones(len(root)), where=total > 0).clip(0, 1)
+        shrunk = np.sqrt(efficiency)[:, None] * root
+        return shrunk @ shrunk.T, root @ root.T
+
+    def _remarks(self) -> list[str]:
+        people, remarks = self._people, []
+        places = [f" with {people.by} = {level}" for level in people.levels] or [""]
+        for name, place, rows in zip(self._parameters, places, people.members, strict=True):
+            unfinished, last = people.unfinished[rows], people.time[rows].max()
+            if not people.dropout[rows].any():
+                remarks.append(f"Nobody{place} dropped out, so {name} has no effect.")
+            if unfinished.any() and last < people.horizon:
+                remarks.append(
+                    f"Follow-up{place} ends at {last:g}, before the horizon: from then on "
+                    "survival rests on the hazard model alone."
+                )
+        if (people.unfinished & ~people.dropout).any():
+            remarks.append(
+                "Censoring other than dropout is taken as ignorable, even in worst_case."
+            )
+        return remarks
+
+    def _implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
+        people, rows, given = self._people, {}, self._by_arm(eta)
+        # With a huge eta no dropout survives, so the rest of the average is theirs.
+        arms, without = (
+            self._completion.means(self._fitted, shift, noisy=False)
+            for shift in (given, np.full(given.shape, 50.0))
+        )
+        labels = [f"{people.by} = {level}" for level in people.levels] or ["dropouts"]
+        for arm, members in enumerate(people.members):
+            if share := (people.dropout & people.unfinished)[members].mean():
+                rows[labels[arm]] = ((arms[arm][0] - without[arm][0]) / share).clip(0, 1)
+        return (f"Survival to {people.horizon:g} among dropouts", rows) if rows else None
+
+    def _figure_data(self) -> xr.Dataset | None:
+        return survival_curves(self._hazard, list(self._parameters))
+
+    def _simulate(
+        self, rng: np.random.Generator, values: Values, rows: int
+    ) -> tuple[Problem, Array]:
+        people, hazard = self._people, self._hazard
+        theta, (end, dropout) = hazard.pack(values), people.censoring
+        eta = self._by_arm(values).clip(-50, 50)[people.arm]
+        terms = self._completion.population_means(theta, eta)
+        arms = [[term[members].mean() for term in terms] for members in people.members]
+        truth = self._stack(self._named(arms, self._sizes / self._rows))
+
+        drawn = rng.integers(len(people.time), size=rows)
+        lifetime = hazard.lifetimes(rng, theta, drawn, (eta * dropout)[drawn])
+        event = lifetime < end[drawn]
+        sample = replace(
+            people,
+            time=np.minimum(lifetime, end[drawn]),
+            event=event,
+            dropout=dropout[drawn] & ~event,
+            arm=people.arm[drawn],
+            covariates=people.covariates[drawn],
+        )
+        problem = object.__new__(type(self))
+        problem._assemble(Hazard(sample, hazard.baseline, hazard.origin), "rate" in self._measures)
+        return problem, truth
+
+
+def _parameters(people: FollowUp) -> list[Parameter]:
+    meaning = "the log of the factor by which the hazard changes after dropout"
+    meanings = {f"eta_{level}": f"{meaning}, with {people.by} = {level}" for level in people.levels}
+    arms = zip((meanings or {"eta": meaning}).items(), people.members, strict=True)
+    return [
+        Parameter(
+            name, words, 0.0, REAL, "pm.Normal.dist(0, 0.5)", inert=not people.dropout[rows].any()
+        )
+        for (name, words), rows in arms
+    ]
+
+
+def _estimands(people: FollowUp, measures: list[str]) -> list[Estimand]:
+    horizon, levels, estimands = people.horizon, people.levels, []
+    described = {
+        "survival": (f"the share free of the event at {horizon:g}", UNIT),
+        "rmst": (f"the mean time free of the event up to {horizon:g}", (0.0, horizon)),
+        "rate": ("events per unit of time, had everyone been followed to the event", POSITIVE),
+    }
+    for measure in measures:
+        meaning, support = described[measure]
+        estimands.append(Estimand(measure, meaning, support))
+        for level in levels:
+            within = f"{meaning}, with {people.by} = {level}"
+            estimands.append(Estimand(f"{measure}[{level}]", within, support))
+        if levels and measure != "rate":
+            contrast, span = (
+                f"{meaning}, with {people.by} = {levels[1]} minus {levels[0]}",
+                (-support[1], support[1]),
+            )
+            estimands.append(Estimand(f"{measure}_difference", contrast, span, reference=0.0))
+    return estimands

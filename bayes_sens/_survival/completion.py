@@ -1,0 +1,116 @@
+"""Each arm's averages over the completed data: what was seen counts, and the rest is modelled."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._regression.averages import Averages
+from bayes_sens._survival.hazard import Hazard
+
+# The values of eta at which averages over many rows are exact, starting from the null.
+GRID = np.array([0.0, -50.0, -1.3, 1.0, 2.2, 3.5, 5.0, 7.0, 50.0])
+QUANTILES = 400  # Of the time after censoring, from which its variance is found.
+
+
+class Completion:
+    """Survival and restricted mean at the horizon and, if ``lifetime``, the unrestricted mean."""
+
+    def __init__(self, hazard: Hazard, lifetime: bool) -> None:
+        data = hazard.data
+        self.hazard, self.lifetime = hazard, lifetime
+        self.start = np.minimum(data.time, data.horizon)
+        self.stop = np.where(data.event, self.start, data.horizon)
+        self.alive = (~data.event | (data.time > data.horizon)).astype(float)
+        self._shifted = data.dropout & (data.arm == np.arange(data.arm.max() + 1)[:, None])
+        self._null = np.zeros(len(self._shifted))
+        terms, slopes = self._features()
+        self.averages = Averages(
+            "noise",
+            terms,
+            np.column_stack([hazard.covariates, self.start, self.alive, data.dropout]),
+            [hazard],
+            hazard.influence(),
+            slopes=slopes,
+            groups=data.arm,
+            modelled=None if lifetime else data.unfinished,
+            most=256 if lifetime else int(np.clip(np.sqrt(len(terms)), 64, 256)),
+        )
+        self._kept = np.concatenate(self.averages.rows)
+        self._edges = np.cumsum([0, *map(len, self.averages.rows)]).tolist()
+        self.cost = len(self._kept) * hazard.baseline.cost
+
+    def terms(self, theta: Tensor, eta: Tensor, rows: Array) -> list[Tensor]:
+        """Return what some people are expected to add to each average, given each arm's eta."""
+        hazard, start = self.hazard, self.start[rows]
+        shift = xp.dot(eta, self._shifted[:, rows] * 1.0)
+        own, risk = theta[..., : hazard.split], hazard.risk(theta, rows, shift)
+        survival, lived = hazard.baseline.onward(own, risk, start, self.stop[rows])
+        if not self.lifetime:
+            return [survival * self.alive[rows], start + lived]
+        # Dropping out, at whatever time, swaps one exponential lifetime for another.
+        return [survival * self.alive[rows], start + lived, xp.exp(-own) / risk]
+
+    def _features(self) -> tuple[Array, Array]:
+        """Return every row's terms over the grid, and their slopes in the hazard's variables."""
+        hazard, data = self.hazard, self.hazard.data
+        theta, count = hazard.estimate, len(data.time)
+        terms = np.empty((count, 2, len(GRID)))
+        terms[:, 0], terms[:, 1] = self.alive[:, None], self.start[:, None]
+        slopes = np.zeros((count, 2, len(theta)))
+        grid, steps = GRID[:, None] + self._null, theta + 1e-3 * hazard.root.T
+        unfinished = np.flatnonzero(data.unfinished)
+        for piece in xp.chunks(len(unfinished), len(GRID) * hazard.baseline.cost):
+            rows = unfinished[piece]
+            terms[rows] = np.transpose(self.terms(theta, grid, rows)[:2], (2, 0, 1))
+            slopes[rows] = np.transpose(self.terms(steps, self._null, rows)[:2], (2, 0, 1))
+            slopes[rows] -= terms[rows, :, :1]
+        terms, slopes = terms.reshape(count, -1), slopes.reshape(count, -1)
+        if not self.lifetime:
+            return terms, slopes
+        # Mean lifetimes are the first of these plus a multiple of the second.
+        means = np.column_stack([np.ones(count), data.dropout]) / hazard.risk(theta)[:, None]
+        moved = (means[:, :, None] * hazard.covariates[:, None]).reshape(count, -1)
+        return np.hstack([terms, means]), np.hstack([slopes, moved])
+
+    def means(self, values: Values, eta: Tensor, noisy: bool = True) -> list[list[Tensor]]:
+        """Return each arm's population averages; if not ``noisy``, those of its own rows."""
+        terms = self.terms(self.hazard.pack(values), eta, self._kept)
+        known, tops = (0, len(GRID), None), (1.0, self.hazard.data.horizon, np.inf)
+        return [
+            [
+                self.averages.mean(
+                    term[..., start:stop], values, arm, known=known[i], top=tops[i], noisy=noisy
+                )
+                for i, term in enumerate(terms)
+            ]
+            for arm, (start, stop) in enumerate(pairwise(self._edges))
+        ]
+
+    def unseen_variance(self, arm: int) -> Array:
+        """Return the mean variance, given what was observed, of one person's first two terms."""
+        hazard, rows = self.hazard, self.averages.rows[arm]
+        own, risk = hazard.estimate[: hazard.split], hazard.risk(hazard.estimate, rows)
+        further = -np.log((np.arange(QUANTILES)[:, None] + 0.5) / QUANTILES) / risk
+        spent = hazard.baseline.cumulative(own, self.start[rows])
+        lived = np.minimum(hazard.baseline.time_at(own, spent + further), self.stop[rows])
+        survival = self.terms(hazard.estimate, self._null, rows)[0]
+        variances = np.array([survival * (1 - survival), lived.var(0)])
+        return np.maximum(self.averages.mean(variances, {}, arm, noisy=False), 0)
+
+    def population_means(self, theta: Array, eta: Array) -> list[Array]:
+        """Return each person's expected complete-data terms, before anything is observed."""
+        hazard, horizon = self.hazard, self.hazard.data.horizon
+        own, baseline, risk = theta[: hazard.split], hazard.baseline, hazard.risk(theta)
+        end, dropout = hazard.data.censoring
+        factor, switch = np.exp(eta * dropout), np.minimum(end, horizon)
+        entry = 1e-9 * np.minimum(switch, baseline.time_at(own, 1 / risk))
+        before = baseline.onward(own, risk, entry, switch)[1]
+        reached = np.exp(-risk * baseline.cumulative(own, switch))
+        survival, after = baseline.onward(own, risk * factor, switch, np.full(len(end), horizon))
+        terms = [reached * survival, before + reached * after]
+        if self.lifetime:
+            rate = risk * np.exp(own)
+            terms.append((1 + np.exp(-rate * end) * (1 / factor - 1)) / rate)
+        return terms
