@@ -65,6 +65,7 @@ class Archive:
     record: Record
     groups: xr.DataTree
     findings: dict[str, Any]
+    progressbar: bool = True
 
     def tree(self) -> xr.DataTree:
         """Return the ArviZ groups."""

@@ -12,10 +12,10 @@ from bayes_sens._results.reader import Reader, origin
 from bayes_sens._results.wording import (
     Scale,
     brief,
+    clause,
     joined,
     level_text,
     percent,
-    sentence,
     settings,
 )
 
@@ -67,7 +67,7 @@ class Explanation:
         return (
             f"The usual analysis puts {self.name} ({meaning}) at {self.scale(self.usual)}, with a "
             f"{self.level} confidence interval of {self._between('ignorable')}. The assumption "
-            f"in question: {sentence(self.reader.outline.assumption)}"
+            f"in question: {clause(self.reader.outline.assumption)}."
         )
 
     def _bounds(self) -> list[str]:
@@ -101,7 +101,7 @@ class Explanation:
     def _posterior(self) -> list[str]:
         reader, priors = self.reader, self.fit.priors
         stated = [
-            f"{label} ~ {text}"
+            f"{label} ~ {_short_prior(text)}"
             for label, text in priors.items()
             if any(label == name or name in label.split(", ") for name in reader.varying)
         ]
@@ -142,8 +142,10 @@ class Explanation:
 
     def _tipping(self) -> list[str]:
         reader, value = self.reader, self.value
-        if value is None or not reader.movable:
+        if not reader.movable:
             return []
+        if value is None:
+            return [f"A tipping point needs a threshold for {self.name}: give one as value=."]
         lower, upper = self._ends("ignorable")
         target, open_question = self.scale.exactly(value), lower <= value <= upper
         said = [f"The usual interval already includes {target}."] if open_question else []
@@ -162,28 +164,30 @@ class Explanation:
         if needed and all(held.get(p.name, p.null) == p.null for p in needed):
             return ""
         curves = reader.curves(self.estimand, name, held)
+        if np.isnan(curves(np.linspace(*reader.span(name), 50))).all():
+            return ""  # The others' values leave it no room to move.
         estimate, interval = reader.tipping(curves, name, value)
-        start = curves(np.array([origin(parameter)]))[:, 0]
-        moving = f"Moving {name} alone" if len(reader.movable) > 1 + len(held) else f"Moving {name}"
-        if held:
-            moving += f", with {settings(held)},"
-        elif abs(start[0] - self.usual) > 0.01 * (start[2] - start[1]):
-            moving += (
-                f" from {brief(origin(parameter))}, where the estimate is {self.scale(start[0])},"
+        start, opening = curves(np.array([origin(parameter)]))[:, 0], ""
+        others = f", with {settings(held)}," if held else " alone" * (len(reader.movable) > 1)
+        includes = start[1] <= value <= start[2]
+        moved_off = abs(start[0] - self.usual) > 0.01 * (start[2] - start[1])
+        if moved_off and (not held or includes != open_question):
+            opening = (
+                f"At {settings({name: origin(parameter)} | held)} the estimate is "
+                f"{self.scale(start[0])} ({self.scale.between(*start[1:])}). "
             )
-        clauses = []
-        if start[1] <= value <= start[2]:
-            if not open_question:
-                clauses.append(f"starts with {target} already inside the interval")
-        elif np.isnan(interval).all():
-            return f"{moving} never brings the confidence interval to {target}."
-        else:
-            clauses.append(f"brings the confidence interval to {target} {self._at(name, interval)}")
+        subject = f"{opening}Moving {name}{others}"
+        if np.isnan(interval).all():
+            return f"{subject} never brings the confidence interval to {target}."
+        reached = f"the estimate to {target}"
         if np.isnan(estimate).all():
-            clauses.append(f"never brings the estimate to {target}")
+            last = f"never brings {reached}"
         else:
-            clauses.append(f"brings the estimate to {target} {self._at(name, estimate)}")
-        return f"{moving} {' and '.join(clauses)}."
+            last = f"brings {reached} {self._at(name, estimate)}"
+        if includes:
+            return f"{subject} {last}."
+        first = f"brings the confidence interval to {target} {self._at(name, interval)}"
+        return f"{subject} {first}, {'but' if np.isnan(estimate).all() else 'and'} {last}."
 
     def _at(self, name: str, found: Array) -> str:
         """Write the crossings below and above the null, and the chance of passing one."""
@@ -195,8 +199,8 @@ class Explanation:
         if self.informed:
             samples["posterior"] = self.fit.draws(name).values
         chances = [percent(np.mean((x <= found[0]) | (x >= found[1]))) for x in samples.values()]
-        after = f"; posterior, {chances[1]}" if self.informed else ""
-        return f"{text} (prior probability of going that far, {chances[0]}{after})"
+        after = f"; posterior: {chances[1]}" if self.informed else ""
+        return f"{text} (prior probability of going that far: {chances[0]}{after})"
 
     def _jointly(self, value: float, open_question: bool) -> str:
         table = self.reader.find(profiles.under_prior, **self.reader.options)
@@ -213,9 +217,14 @@ class Explanation:
         if open_question:
             return f"{start} that the estimate reaches or passes {target} is {past[1]}."
         return (
-            f"{start} that the interval reaches or passes {target} is {past[0]}, and that the "
-            f"estimate does, {past[1]}."
+            f"{start} that the interval reaches or passes {target} is {past[0]}; for the "
+            f"estimate it is {past[1]}."
         )
+
+
+def _short_prior(text: str) -> str:
+    distribution, truncated, _ = text.partition(", truncated")
+    return f"truncated {distribution}" if truncated else distribution
 
 
 def _listed(names: list[str]) -> str:

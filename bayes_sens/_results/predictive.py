@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
+from pymc.pytensorf import compile as compile_seeded
 from pytensor.graph.replace import vectorize_graph
 
 from bayes_sens._engine import arrays as xp
@@ -22,15 +23,9 @@ def log_likelihood(posterior: Posterior) -> xr.Dataset:
     """Return each observation's log likelihood at each draw."""
 
     def of_block(block: Block, values: Values) -> Values:
-        own = block.pointwise(values)
-        if own is not None and not own:
-            raise InputError(
-                "This problem's likelihood is that of summary estimates, not of observations "
-                "that could be left out one at a time, so it has no log likelihood for az.loo."
-            )
-        return own or _through_pymc(posterior, block, values, None)
+        return block.pointwise(values) or _evaluate(posterior, block, values)
 
-    return _group(posterior, of_block)
+    return _group(posterior, of_block, "has no log likelihood for az.loo")
 
 
 def posterior_predictive(posterior: Posterior) -> xr.Dataset:
@@ -38,23 +33,29 @@ def posterior_predictive(posterior: Posterior) -> xr.Dataset:
     rng = posterior.rng("predictive")
 
     def of_block(block: Block, values: Values) -> Values:
-        return getattr(block, "replicate", lambda *_: None)(rng, values) or _through_pymc(
-            posterior, block, values, rng
-        )
+        return block.replicate(rng, values) or _simulate(posterior, block, values, rng)
 
-    return _group(posterior, of_block)
+    return _group(posterior, of_block, "has no posterior predictive")
 
 
-def _group(posterior: Posterior, of_block: Callable[[Block, Values], Values]) -> xr.Dataset:
+def _group(
+    posterior: Posterior, of_block: Callable[[Block, Values], Values], refusal: str
+) -> xr.Dataset:
     """Evaluate a function of each block's draws in pieces, and label the results."""
     problem, count = posterior.problem, len(posterior.estimands)
     variables, total = {}, 0
     for block in problem._blocks:
         values = {k: posterior.values[k] for k in _inputs(block)}
-        width = sum(v.size for v in of_block(block, xp.take(values, slice(1))).values())
+        first = xp.take(values, slice(1))
+        if block.pointwise(first) == {}:
+            continue  # It holds estimates rather than observations.
+        width = sum(v.size for v in of_block(block, first).values())
+        if not width:
+            continue
         total += count * width
         check_size("values for all draws and observations", total, MOST_VALUES, "Use fewer draws.")
-        pieces = [of_block(block, xp.take(values, p)) for p in xp.chunks(count, width or 1, 5e6)]
+        with np.errstate(all="ignore"):
+            pieces = [of_block(block, xp.take(values, p)) for p in xp.chunks(count, width, 5e6)]
         for name in pieces[0]:
             array = np.concatenate([piece[name] for piece in pieces])
             dims, data = block.observed().get(name, ((), np.empty(0)))
@@ -65,7 +66,10 @@ def _group(posterior: Posterior, of_block: Callable[[Block, Values], Values]) ->
                 array.reshape(posterior.shape + array.shape[1:]),
             )
     if not variables:
-        raise InputError("This problem's likelihood has no observations that could be replicated.")
+        raise InputError(
+            "This problem's likelihood is not a distribution for separate observations, so it "
+            f"{refusal}."
+        )
     coords = {"chain": range(posterior.shape[0]), "draw": range(posterior.shape[1])}
     used = {dim for dims, _ in variables.values() for dim in dims}
     coords |= problem._all_coords
@@ -76,27 +80,34 @@ def _inputs(block: Block) -> list[str]:
     return [*(variable.name for variable in block.variables), *block.depends_on]
 
 
-def _through_pymc(
-    posterior: Posterior, block: Block, values: Values, rng: np.random.Generator | None
-) -> Values:
-    """Draw a block's observed variables, or without ``rng`` evaluate them, compiling nothing."""
-    one: dict[str, Any] = {k: pt.tensor(shape=v.shape[1:]) for k, v in values.items()}
+def _observed(posterior: Posterior, block: Block, values: Values) -> tuple[Values, Values]:
+    """Return symbols for one draw, and the block's observed PyMC variables in terms of them."""
+    inputs = {name: pt.tensor(shape=v.shape[1:]) for name, v in values.items()}
     with pm.Model(coords=posterior.problem._all_coords, model=None) as model:
-        block.observe(one)
-    observed: list[Any] = model.observed_RVs
+        block.observe(inputs)
+    return inputs, {rv.name: (rv, model.rvs_to_values[rv]) for rv in model.observed_RVs}
+
+
+def _evaluate(posterior: Posterior, block: Block, values: Values) -> Values:
+    """Evaluate PyMC's log likelihood at all draws at once, compiling nothing."""
+    inputs, observed = _observed(posterior, block, values)
+    draws = {inputs[name]: pt.as_tensor(v) for name, v in values.items()}
+    return {
+        name: vectorize_graph(pm.logp(rv, data), draws).eval(mode=xp.INTERPRETED)
+        for name, (rv, data) in observed.items()
+    }
+
+
+def _simulate(
+    posterior: Posterior, block: Block, values: Values, rng: np.random.Generator
+) -> Values:
+    """Draw PyMC's observed variables one draw at a time: a custom one may take no batch."""
+    inputs, observed = _observed(posterior, block, values)
     if not observed:
         return {}
-    many = {one[name]: pt.as_tensor(v) for name, v in values.items()}
-    count, outputs = len(next(iter(values.values()))), []
-    for rv in observed:
-        data, op = model.rvs_to_values[rv], rv.owner.op
-        if rng is None:
-            outputs.append(vectorize_graph(pm.logp(rv, data), many))
-            continue
-        # PyTensor cannot vectorise a variable of fixed size, so it is rebuilt from its arguments.
-        arguments = vectorize_graph(list(op.dist_params(rv.owner)), many)
-        size = (count, *data.type.shape[: data.ndim - op.ndim_supp])
-        outputs.append(op.make_node(None, size, *arguments).outputs[1])
-    with np.errstate(all="ignore"):
-        results = pm.draw(outputs, random_seed=rng, mode=xp.INTERPRETED)
-    return {rv.name: result for rv, result in zip(observed, results, strict=True)}
+    variables = [rv for rv, _ in observed.values()]
+    options: dict[str, Any] = {"mode": xp.INTERPRETED, "on_unused_input": "ignore"}
+    seed = int(rng.integers(2**32))
+    draw = compile_seeded(list(inputs.values()), variables, random_seed=seed, **options)
+    replicates = [draw(*one) for one in zip(*values.values(), strict=True)]
+    return {name: np.array([r[i] for r in replicates]) for i, name in enumerate(observed)}

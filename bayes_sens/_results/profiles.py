@@ -128,7 +128,7 @@ def under_prior(posterior: Posterior, level: float, interval: str) -> xr.Dataset
     """Tabulate the estimates at draws from the prior; NaN where the data rule a draw out."""
     problem, draws = posterior.problem, posterior.finding(prior_summary)["draws"]
     costly = bool(set(problem._informed) & set(posterior.priors.varying))
-    count = 400 if costly else int(np.clip(2e7 / (problem._width * problem._cost), 200, 4000))
+    count = 500 if costly else int(np.clip(2e6 / (problem._width * problem._cost), 500, 4000))
     eta = problem._nulls(count)
     eta |= dict(zip(draws["parameter"].values.tolist(), draws.values[:, :count], strict=True))
     coords = {"column": COLUMNS, "estimand": list(problem.estimands)}
@@ -142,12 +142,12 @@ def implied_by(problem: Problem, priors: PriorSet, rng: np.random.Generator) -> 
     ``attrs["label"]`` names the quantity. It is empty where the family describes no unobserved
     quantity, and the estimates take its place.
     """
-    count = 300 if problem._informed else 2000
+    count = 1000 if problem._informed else 2000
     draws = problem._nulls(count) | priors.draw(priors.stated, rng, count)
     allowed = np.broadcast_to(problem._is_allowed(problem._fitted | draws), count)
     eta = {k: np.concatenate([null, draws[k][allowed]]) for k, null in problem._nulls(1).items()}
     with np.errstate(all="ignore"):
-        described = getattr(problem, "_implied", lambda _: None)(eta)
+        described = problem._implied(eta)
     if described is None:
         described = "", dict(zip(problem.estimands, problem._point(eta).estimate.T, strict=True))
     label, rows = described

@@ -29,7 +29,7 @@ def ranked(estimands: Iterable[Estimand]) -> list[Estimand]:
 
     def rank(e: Estimand) -> tuple[bool, ...]:
         return (
-            not getattr(e, "headline", False),
+            not e.headline,
             e.term is not None,
             e.name == "Intercept",
             e.reference is None,
@@ -122,7 +122,8 @@ class Reader:
         """Return values for the parameters that stay still, where they are not at their nulls.
 
         A fixed parameter keeps its value. One that a varied parameter needs, if it is to have any
-        effect, goes to the far end of its prior's central 95%.
+        effect, goes to the far end of its prior's central 95%. One whose null lies outside that
+        interval goes to its prior's median.
         """
         held = {
             name: float(np.clip(value, *self.parameters[name].range))
@@ -137,10 +138,18 @@ class Reader:
                 continue
             for other in [k for k in needs if k in self.varying and k not in held][:1]:
                 centre, (low, high) = origin(self.parameters[other]), self.central(other, 0.95)
-                far = low if centre - low > 1.1 * (high - centre) else high
-                rounded = centre + float(f"{far - centre:.2g}")
-                held[other] = float(np.clip(rounded, *self.span(other)))
+                held[other] = self._rounded(
+                    other, low if centre - low > 1.1 * (high - centre) else high
+                )
+        for name in self.varying:
+            low, high = self.central(name, 0.95)
+            if name not in {*held, *varied} and not low <= origin(self.parameters[name]) <= high:
+                held[name] = self._rounded(name, self.central(name, 0)[0])
         return held
+
+    def _rounded(self, name: str, value: float) -> float:
+        centre = origin(self.parameters[name])
+        return float(np.clip(centre + float(f"{value - centre:.2g}"), *self.span(name)))
 
     def curves(self, estimand: Estimand, parameter: str, held: dict[str, float]) -> Curves:
         """Return the estimate and its limits as a function of one parameter."""
@@ -149,8 +158,9 @@ class Reader:
         table = self.find(profiles.curve, parameter=parameter, at=held, **self.options)
         path, columns = table["point"].values, table["values"].sel(estimand=estimand.name).values
         known = np.isfinite(columns)
+        known &= known.sum(1, keepdims=True) > 1
         splines = [
-            PchipInterpolator(path[k], column[k]) if k.sum() > 1 else np.zeros_like
+            PchipInterpolator(path[k], column[k]) if k.any() else np.zeros_like
             for column, k in zip(columns, known, strict=True)
         ]
 

@@ -104,7 +104,7 @@ def _figures(reader: Reader, estimand: str, value: float | None) -> str:
         caption = f"The estimate of {estimand} as {name} moves."
         wanted.append((caption, partial(plot.sweep, fit, name, **options), (7.0, 4.9)))
     figures = []
-    for caption, draw, size in progress(wanted, "Figures"):
+    for caption, draw, size in progress(wanted, "Figures", fit._posterior.progressbar):
         # A parameter may have no effect at the others' values, and then has no figure.
         with suppress(InputError):
             figures.append(_figure(caption, draw, size))

@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -79,10 +80,10 @@ def _compute_defaults(fit: Fit) -> None:
     """Ask for every finding that a call with default settings reads."""
     if isinstance(fit._posterior, Archive):
         return
-    reader = Reader(fit)
-    fit.compare(), fit.ignorance(), fit.diagnose()
-    fit._finding(findings.extremes), fit._finding(findings.figure_data)
-    for request in progress(reader.default_requests(), "Saving", fit._posterior.progressbar):
+    tables = [fit.compare, fit.ignorance, fit.diagnose]
+    others = [partial(fit._finding, f) for f in (findings.extremes, findings.figure_data)]
+    requests = [*tables, *others, *Reader(fit).default_requests()]
+    for request in progress(requests, "Saving", fit._posterior.progressbar):
         # A plot that this problem cannot have is refused again, in words, when it is asked for.
         with suppress(InputError):
             request()

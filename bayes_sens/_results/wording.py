@@ -79,5 +79,10 @@ def settings(values: Mapping[str, float]) -> str:
 
 
 def sentence(text: str) -> str:
-    """End a text with a full stop."""
-    return text if text.endswith((".", "?", "!")) else f"{text}."
+    """Give a text a capital letter and a full stop."""
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def clause(text: str) -> str:
+    """Take away a sentence's capital letter and full stop."""
+    return (text[0].lower() + text[1:] if text[1:2].islower() else text).rstrip(".")

@@ -57,9 +57,8 @@ def sweep(
     span : (float, float), optional
         The parameter's range. By default it covers the prior and any tipping point nearby.
     at : mapping, optional
-        Values for the other parameters. By default a fixed one keeps its value, one without which
-        the line would be flat takes the far end of its prior's central 95%, and the rest their
-        nulls.
+        Values for the other parameters. By default a fixed one keeps its value, and the rest take
+        their nulls unless the prior makes those implausible. The axis label states them.
     value : float, optional
         The value at which the conclusion tips, on the log scale for a ratio.
     level, interval
@@ -95,8 +94,8 @@ def sweep(
     ax.plot(x, estimate, color=colour, lw=2, label="Estimate")
     band = f"{level_text(level)} confidence interval"
     ax.fill_between(x, lower, upper, color=colour, alpha=0.18, lw=0, label=band)
-    if x[0] <= centre <= x[-1]:
-        usual = shown(curves(np.array([centre]))[0], chosen.ratio)
+    usual = shown(curves(np.array([centre]))[0], chosen.ratio)
+    if x[0] <= centre <= x[-1] and np.isfinite(usual).all():
         label = plain(f"{parameter} = {brief(centre)}")
         ax.plot(centre, usual, "o", color=COLOURS["ignorable"], label=label, clip_on=False)
     seen = [np.nanmin(values), np.nanmax(values)]
@@ -136,8 +135,10 @@ def _draw_bounds(ax: Axes, reader: Reader, estimand: Estimand, seen: list[float]
     ends = table.loc[(estimand.name, "ignorance"), ["lower", "upper"]].to_numpy(dtype=float)
     near = ends[np.abs(ends - np.mean(seen)) < 2.5 * np.ptp(seen)]
     for i, end in enumerate(shown(near, estimand.ratio)):
-        label = None if i else "Bound on the estimate"
-        ax.axhline(end, color=COLOURS["bounds"], ls="--", lw=1, label=label)
+        label = (
+            "Bounds over all parameters" if len(reader.movable) > 1 else "Bounds on the estimate"
+        )
+        ax.axhline(end, color=COLOURS["bounds"], ls="--", lw=1, label=None if i else label)
     return list(near)
 
 

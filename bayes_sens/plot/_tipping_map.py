@@ -107,4 +107,6 @@ def _draw_contours(ax: Axes, x: Array, y: Array, heights: Array, skipped: float 
         levels = levels[np.abs(levels - skipped) > 1e-6 * (high - low)]
     if len(levels) and high - low > 1e-9 * abs(high):
         lines = ax.contour(x, y, heights, levels, colors="0.45", linewidths=0.8, linestyles="-")
-        ax.clabel(lines, fmt=lambda height: brief(height, 6), fontsize="small", colors="0.15")
+        for text in ax.clabel(lines, fmt=lambda z: brief(z, 6), fontsize="small", colors="0.15"):
+            place = (np.array(text.get_position()) - [x[0], y[0]]) / [np.ptp(x), np.ptp(y)]
+            text.set_visible(bool(np.abs(place - 0.5).max() < 0.48))  # The frame would cut it.
