@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pytensor.graph.replace import graph_replace, vectorize_graph
@@ -13,7 +12,7 @@ from scipy.special import logsumexp
 
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.newton import covariance_root, maximise
-from bayes_sens._errors import InputError, check_choice
+from bayes_sens._errors import InputError, check_choice, listing
 from bayes_sens._local.cells import Cells
 from bayes_sens._local.graphs import Densities, elements, interpret
 from bayes_sens.local._checks import inverse, numbers, spectrum
@@ -76,9 +75,11 @@ class CellModel:
         named = {rv.name: v for rv, v in zip(self.parameters, natural, strict=False)}
         self._log_mass = interpret(free, self.log_mass(named))
         self._natural = interpret(free, natural)
-        self._shapes = [value.shape for value in self._unconstrained({})]
+        start = self._unconstrained({})
+        self.start = np.concatenate([value.ravel() for value in start])
+        self._shapes = [value.shape for value in start]
         self.estimands = []
-        for variable, value in zip(reported, self._natural(*self._unconstrained({})), strict=True):
+        for variable, value in zip(reported, self._natural(*start), strict=True):
             dims = model.named_vars_to_dims.get(variable.name) or [None] * value.ndim
             labels = [
                 model.coords.get(d) or range(k) for d, k in zip(dims, value.shape, strict=True)
@@ -105,17 +106,14 @@ class CellModel:
         with np.errstate(all="ignore"):
             return interpret([], graphs)()
 
-    def flatten(self, at: Mapping[str, Any], whole: bool = True) -> Array:
-        """Read parameter values by name. Unless ``whole``, the rest come from the priors."""
-        names = [rv.name for rv in self.parameters]
-        if not isinstance(at, Mapping) or (whole and set(names) - set(at)):
-            raise InputError(f"Give a mapping with a value for each of {names}.")
-        shapes = dict(
-            zip(names, map(np.shape, self._natural(*self._unconstrained({}))), strict=False)
-        )
+    def flatten(self, at: Mapping[str, Any]) -> Array:
+        """Read every parameter's value by name."""
+        shapes = {name: np.shape(value) for name, value in self.name(self.start).items()}
+        if not isinstance(at, Mapping) or set(shapes) - set(at):
+            raise InputError(f"Give a mapping with a value for each of {listing(shapes)}.")
         given = {}
         for name, value in at.items():
-            check_choice("A parameter's name", name, names)
+            check_choice("A parameter's name", name, shapes)
             given[name] = numbers(name, value)
             if given[name].shape != shapes[name]:
                 raise InputError(f"{name} has shape {given[name].shape}; it needs {shapes[name]}.")
@@ -165,16 +163,14 @@ class CellModel:
         seen = (self.cells.totals(mass[:, None] * scores) / level_mass)[self.cells.level]
         return Expansion(mass, scores, seen, estimate, jacobian, max(abs(total), drift.max()))
 
-    def checked(self, x: Array) -> Expansion:
-        """Expand, and refuse a grid that does not represent the distribution there."""
-        expansion = self.expand(x)
+    def check_grid(self, x: Array, expansion: Expansion) -> None:
+        """Refuse a grid that does not represent the distribution."""
         if expansion.grid_error > GRID_ERROR:
             raise InputError(
                 f"At {self.name(x)} the grid misrepresents the distribution, with a relative "
                 f"error of {expansion.grid_error:.2g}; the limit is {GRID_ERROR}. Make it wider "
                 "or finer."
             )
-        return expansion
 
     def maximise(self, counts: Array, start: Array) -> Array:
         """Maximise the likelihood of the level sets' counts, by Fisher scoring."""

@@ -137,7 +137,7 @@ def _axes(variable: Tensor, given: Any) -> list[tuple[Array, Array]]:
 
 
 def _ranks(column: Array) -> Array:
-    """Number a column's distinct values, treating as equal those that differ by rounding."""
+    """Rank a column's distinct values, treating as equal those that differ by rounding."""
     distinct, place = np.unique(column.astype(float), return_inverse=True)
     finite = distinct[np.isfinite(distinct)]
     tolerance = 1e-10 * np.ptp(finite) + 1e-14 * np.abs(finite).max() if len(finite) else 0

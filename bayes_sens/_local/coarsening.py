@@ -13,7 +13,14 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.priors import as_prior
 from bayes_sens._engine.terms import REAL
-from bayes_sens._errors import InputError, check_choice, check_count, check_number, check_size
+from bayes_sens._errors import (
+    InputError,
+    check_choice,
+    check_count,
+    check_number,
+    check_size,
+    listing,
+)
 from bayes_sens._local.cell_model import CellModel, Expansion
 from bayes_sens._local.cells import Cells
 from bayes_sens._local.family import LocalMisspecification
@@ -81,9 +88,9 @@ class Coarsening:
     def __repr__(self) -> str:
         cells = self._cells
         return (
-            f"Coarsening of ({', '.join(cells.points)}) to ({', '.join(map(str, cells.observed))}): "
+            f"Coarsening of {listing(cells.points)} to {listing(cells.observed)}: "
             f"{len(cells.level):,} cells in {cells.levels:,} level sets; "
-            f"parameters {', '.join(self._names)}"
+            f"parameters {listing(self._names)}"
         )
 
     def information(self, at: Mapping[str, Any]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -250,15 +257,19 @@ class Coarsening:
         return pd.DataFrame(complete), pd.DataFrame(observed)
 
     def _expand(self, at: Mapping[str, Any]) -> Expansion:
-        return self._working.checked(self._working.flatten(at))
+        x = self._working.flatten(at)
+        here = self._working.expand(x)
+        self._working.check_grid(x, here)
+        return here
 
     def _fit(self, data: Any) -> tuple[Array, Array, Expansion]:
         counts = self._cells.count(data)
-        x = self._working.maximise(counts, self._working.flatten({}, whole=False))
-        here = self._working.checked(x)
+        x = self._working.maximise(counts, self._working.start)
+        here = self._working.expand(x)
+        here.check_identified()
+        self._working.check_grid(x, here)
         if (self._cells.totals(here.mass)[counts > 0] == 0).any():
             raise InputError("Some rows of the data have no probability under the model.")
-        here.check_identified()
         return counts, x, here
 
     def _direction(self, here: Expansion, direction: Any) -> Array:

@@ -95,9 +95,8 @@ class LocalMisspecification(Problem):
         estimands = [Estimand(name, f"the parameter {name}", reference=0.0) for name in names]
         estimands += [Estimand(name, f"the contrast {name}", reference=0.0) for name in contrasts]
         centre = rows @ read_weights("estimate", given, names)
-        geometry = Geometry(
-            tuple(estimands), centre, *(rows @ c @ rows.T / n for c in (full, seen)), n
-        )
+        full, seen = (rows @ covariance @ rows.T / n for covariance in (full, seen))
+        geometry = Geometry(tuple(estimands), centre, full, seen, n)
         slope = None if direction is None else geometry.bias_along(direction)
         if bias is not None:
             if direction is not None:

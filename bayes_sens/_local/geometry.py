@@ -103,7 +103,7 @@ def aligned(argument: str, information: Any, names: list[str]) -> Any:
 
 
 def independent_rows(covariance: Array, tolerance: float = 1e-13) -> tuple[list[int], Array]:
-    """Choose estimates that determine the rest; return them and their columns of a Cholesky root."""
+    """Choose estimates that determine the rest; return them and their Cholesky columns."""
     kept: list[int] = []
     root = np.zeros(covariance.shape)
     for i in range(len(covariance)):

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 from pymc.distributions import transforms
 from pymc.logprob.basic import conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 
-from bayes_sens._engine.arrays import INTERPRETED, Tensor
+from bayes_sens._engine.arrays import Tensor
 from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand
 from bayes_sens._errors import InputError
+
+# Without this rewrite a multivariate normal's density loops over its rows in Python.
+UNCOMPILED = Mode("py", "fast_compile").including("batched_vector_b_solve_to_matrix_b_solve")
 
 
 class Densities:
@@ -54,7 +57,7 @@ class Densities:
 
 def interpret(inputs: Iterable[Tensor], outputs: Any) -> Callable[..., Any]:
     """Return a function that runs on NumPy, with nothing compiled."""
-    return pytensor.function(list(inputs), outputs, mode=INTERPRETED, on_unused_input="ignore")
+    return pm.compile(list(inputs), outputs, mode=UNCOMPILED, on_unused_input="ignore")
 
 
 def is_continuous(variable: Tensor) -> bool:

@@ -15,7 +15,6 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile.mode import Mode
 from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from bayes_sens._engine import arrays as xp
@@ -87,7 +86,7 @@ def _posterior(idata: Any, names: list[str]) -> xr.Dataset:
     posterior = idata.children["posterior"].to_dataset()
     if absent := [name for name in names if name not in posterior]:
         raise InputError(
-            f"The posterior lacks {listing(absent)}. Sample this model, keeping every free variable."
+            f"The posterior lacks {listing(absent)}. Sample this model and keep every variable."
         )
     posterior = posterior[list(dict.fromkeys(names))].transpose("chain", "draw", ...)
     if (count := posterior.sizes["chain"] * posterior.sizes["draw"]) < LEAST_DRAWS:
@@ -148,8 +147,7 @@ def _scores(densities: Densities, latents: list[str], draws: Values) -> Array:
         else:
             batched = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
             graph = vectorize_graph(output, dict(zip(inputs, batched, strict=True)))
-            mode = Mode("py", "fast_compile")
-            many = pm.compile(batched, graph, mode=mode, on_unused_input="ignore")
+            many = interpret(batched, graph)
             result = np.vstack([many(*(x[c] for x in imputations)) for c in xp.chunks(count, cost)])
     if not np.isfinite(result).all():
         raise InputError(

@@ -84,7 +84,7 @@ def check_latents(
 
 def _doubt(reason: str) -> InputError:
     return InputError(
-        f"{reason} If the latent variables are exactly the data that you lack, pass as_written=True."
+        f"{reason} If the latent values are exactly the data you lack, pass as_written=True."
     )
 
 
@@ -100,10 +100,7 @@ def _is_shared(densities: Densities, name: str, draws: Values) -> bool:
     for i in movable[:: len(movable) // 4 + 1]:
         changed = np.array(first)
         changed.flat[i] = np.ravel(last)[i]
-        try:
-            after = terms(*(point | {name: changed}).values())
-        except ValueError:  # The elements are tied by a constraint, as in a sum-to-zero effect.
-            return True
+        after = terms(*(point | {name: changed}).values())
         if any(np.count_nonzero(a != b) > 1 for a, b in zip(after, before, strict=True)):
             return True
     return False
