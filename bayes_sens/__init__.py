@@ -14,6 +14,7 @@ _HOMES = {
     "MeasurementError": "_regression.measurement",
     "Censoring": "_survival.censoring",
     "MetaAnalysis": "meta._analysis",
+    "e_value": "_regression.e_values",
     "Problem": "_engine.problem",
     "Fit": "_results.fit",
     "load": "_results.storage",

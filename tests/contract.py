@@ -132,9 +132,10 @@ class Contract:
 
     def test_the_pymc_model_derives_the_same_quantities(self, fit):
         model, posterior = fit.model, fit.idata["posterior"]
-        derived = pytensor.function(
-            model.free_RVs, model.deterministics, mode=xp.INTERPRETED, on_unused_input="ignore"
-        )
+        with pytensor.config.change_flags(linker="py", optimizer="None"):
+            derived = pytensor.function(
+                model.free_RVs, model.deterministics, mode=xp.INTERPRETED, on_unused_input="ignore"
+            )
         for draw in (0, 500):
             at = posterior.isel(chain=0, draw=draw)
             with np.errstate(all="ignore"):

@@ -5,6 +5,7 @@ model. On NumPy arrays it runs at once, with any leading batch axes, and nothing
 """
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,12 @@ def _softmax(x: Array, axis: int) -> Array:
     return weights / weights.sum(axis, keepdims=True)
 
 
+def _as_rows(x: Array) -> Array:
+    return x.reshape(prod(x.shape[:-1]), x.shape[-1])
+
+
 def _broadcast_matvec(matrix: Array, x: Array) -> Array:
-    flat = x.reshape(-1, x.shape[-1]) if x.size else x.reshape(int(np.prod(x.shape[:-1])), 0)
-    return np.asarray(matrix @ flat.T).T.reshape(*x.shape[:-1], matrix.shape[0])
+    return np.asarray(matrix @ _as_rows(x).T).T.reshape(*x.shape[:-1], matrix.shape[0])
 
 
 def _sparse_matvec(matrix: Any, x: Tensor) -> Tensor:
@@ -96,7 +100,7 @@ def dot(x: Tensor, matrix: Array) -> Tensor:
     """Multiply row vectors by a constant matrix, in one BLAS call whatever the batch axes."""
     if is_symbolic(x) or x.ndim < 3:
         return x @ matrix
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], *matrix.shape[1:])
+    return (_as_rows(x) @ matrix).reshape(*x.shape[:-1], *matrix.shape[1:])
 
 
 def stack(items: Sequence[Tensor]) -> Tensor:

@@ -213,6 +213,17 @@ def sample_directly(
     )
 
 
+def draw_identified(
+    problem: Problem, priors: PriorSet, count: int, rng: np.random.Generator
+) -> Values:
+    """Draw the identified variables alone, free of any prior on the sensitivity parameters."""
+    values = {}
+    for block in problem._blocks:
+        drawn = BlockSampler(block, priors, rng).run(1, count).values
+        values |= {name: v[0] for name, v in drawn.items()}
+    return problem._prepare(values)
+
+
 def _ruled_out(problem: Problem, share: float) -> InputError:
     ranges = "; ".join(
         f"{p.name} from {p.range[0]:.4g} to {p.range[1]:.4g}"

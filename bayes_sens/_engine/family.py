@@ -91,6 +91,10 @@ class Family(ABC):
         """Return the limits that the identified variables set on sensitivity parameters."""
         return {}
 
+    def _feasible(self, values: Values) -> Tensor:
+        """Say whether the variables allow the parameters jointly, beyond their separate limits."""
+        return True
+
     def _worst_case(self) -> Array | None:
         """Return assumption-free bounds of shape (2, estimand), infinite where there are none."""
         return None
@@ -169,10 +173,16 @@ class Family(ABC):
         return values
 
     def _is_allowed(self, values: Values) -> Any:
-        allowed: Any = True
+        allowed = self._feasible(values)
         for name, (low, high) in self._allowed(values).items():
             allowed = allowed & (values[name] >= low) & (values[name] <= high)
         return allowed
+
+    @cached_property
+    def _restricted(self) -> bool:
+        """Whether the identified variables rule out some sensitivity parameter values."""
+        nulls = {name: np.float64(p.null) for name, p in self._parameters.items()}
+        return self._is_allowed(self._fitted | nulls) is not True
 
     def _confined(self, values: Values, eta: Values) -> Values:
         """Move each sensitivity parameter to the nearest value that the variables allow."""

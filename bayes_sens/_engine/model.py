@@ -56,6 +56,8 @@ def build_model(problem: Problem, priors: PriorSet) -> pm.Model:
             eta |= _declare_parameters(entry, limits)
         for block in problem._blocks:
             block.observe(values | eta)
+        if (feasible := problem._feasible(identified | eta)) is not True:
+            pm.Potential("jointly_allowed", pt.as_tensor(pt.where(feasible, 0.0, -np.inf)))
         derived = {name: v for name, v in identified.items() if name not in values}
         for name, quantity in (derived | problem._quantities(identified | eta)).items():
             pm.Deterministic(

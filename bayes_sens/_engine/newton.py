@@ -42,6 +42,18 @@ def differentiate(objective: Objective, step: float = 1e-4) -> Derivatives:
     return derivatives
 
 
+def differentiate_finely(objective: Objective, step: float = 4e-4) -> Derivatives:
+    """Cancel the leading error of `differentiate`, at twice its cost (Richardson)."""
+    fine, coarse = differentiate(objective, step), differentiate(objective, 2 * step)
+
+    def derivatives(x: Array, problems: Array) -> tuple[Array, Array, Array]:
+        value, gradient, hessian = fine(x, problems)
+        _, rough_gradient, rough_hessian = coarse(x, problems)
+        return value, (4 * gradient - rough_gradient) / 3, (4 * hessian - rough_hessian) / 3
+
+    return derivatives
+
+
 def maximise(
     objective: Objective,
     start: Array,

@@ -195,7 +195,7 @@ class Problem(Family):
         usual = self._ignorable()
         estimate = usual._point(usual._nulls(1)).estimate[0]
         return LocalMisspecification._from_covariances(
-            list(self.estimands.values()), estimate, *self._covariances, self._rows
+            list(self.estimands.values()), estimate, *self._covariances, self._rows, dof=self._dof
         )
 
     def model(self, priors: Priors | None = None) -> pm.Model:

@@ -7,7 +7,7 @@ from scipy import special
 
 from bayes_sens._engine.arguments import check_interval
 from bayes_sens._engine.bounds import extremes_by_draw, robust_interval
-from bayes_sens._engine.direct import BlockSampler
+from bayes_sens._engine.direct import draw_identified
 from bayes_sens._engine.search import Spans
 from bayes_sens._results.diagnostics import diagnostic_table
 from bayes_sens._results.posterior import Posterior
@@ -37,13 +37,10 @@ def extremes(posterior: Posterior) -> xr.Dataset:
         # No draw has an interval of its own; each end is normal about its estimate.
         scores = special.ndtri((np.arange(count) + 0.5) / count)[:, None]
         ends = region.ignorance[:, None] + np.nan_to_num(region.se, posinf=0)[:, None] * scores
-    elif problem._allowed(problem._fitted) and problem.parameters:
+    elif problem._restricted:
         # Here the prior on the sensitivity parameters has also tilted the other draws.
-        values, rng = {}, posterior.rng("extremes")
-        for block in problem._blocks:
-            drawn = BlockSampler(block, posterior.priors, rng).run(1, count).values
-            values |= {name: v[0] for name, v in drawn.items()}
-        ends = extremes_by_draw(region, problem._prepare(values))
+        values = draw_identified(problem, posterior.priors, count, posterior.rng("extremes"))
+        ends = extremes_by_draw(region, values)
     else:
         ends = extremes_by_draw(region, posterior.identified)
     coords = {"end": ["least", "greatest"], "estimand": list(problem.estimands)}

@@ -50,7 +50,7 @@ def _by_swapping(posterior: Posterior) -> tuple[Array, Array]:
             break
     swapped = problem._estimand_values(pick(identified, partner) | eta)
     within = ((own - swapped) ** 2).mean(0) / 2
-    if problem._allowed(problem._fitted):
+    if problem._restricted:
         return within, np.maximum(own.var(0) - within, 0)
     reshuffled = problem._estimand_values(identified | pick(eta, rng.permutation(len(own))))
     between = ((own - reshuffled) * (swapped - own[partner])).mean(0)

@@ -13,14 +13,18 @@ import xarray as xr
 from bayes_sens._engine import arguments
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import Solution
 from bayes_sens._engine.problem import Problem
-from bayes_sens._engine.terms import Parameter, stored_name
+from bayes_sens._engine.terms import Parameter, Point, stored_name
 from bayes_sens._tables.cells import Multinomial
 from bayes_sens._tables.counts import Counts
 from bayes_sens._tables.estimands import Summary, worst_case
 
 if TYPE_CHECKING:
     from bayes_sens._tables.incomplete import IncompleteTable
+
+SPARSE_COUNT = 10
+MOST_PADDING, TOTAL_PADDING = 0.5, 4.0  # People added to a sparse cell, and to all of them.
 
 
 class TableProblem(Problem):
@@ -105,6 +109,34 @@ class TableProblem(Problem):
     def _worst_case(self) -> Array:
         anchor = self._ignorable()._mar.probabilities
         return np.transpose([worst_case(s, self._table, anchor) for s in self._summaries.values()])
+
+    @cached_property
+    def _padded(self) -> TableProblem | None:
+        """The same model with a little added to each sparse complete cell, if there are any."""
+        table = self._table
+        sparse = (table.counts < SPARSE_COUNT) & (table.answers >= 0).all(1)
+        if not sparse.any():
+            return None
+        padding = min(MOST_PADDING, TOTAL_PADDING / sparse.sum())
+        padded = self._like(table.with_counts(table.counts + padding * sparse))
+        padded._padded = None
+        return padded
+
+    def _extras(self, eta: Values, solutions: list[Solution], point: Point) -> dict[str, Array]:
+        if self._padded is None:
+            return {}
+        padded = self._padded._point(eta)
+        return {"_padded_estimate": padded.estimate, "_padded_se": padded.se}
+
+    def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
+        lower, upper = super()._limits(point, level, interval)
+        if interval == "wald" or "_padded_se" not in point.extras:
+            return lower, upper
+        # Nobody is shared into an empty cell, so its standard error misses what one more person
+        # there would do. The interval is extended to hold that of the padded table.
+        padded = Point(point.extras["_padded_estimate"], point.extras["_padded_se"])
+        other = super()._limits(padded, level, interval)
+        return np.where(other[0] < lower, other[0], lower), np.where(other[1] > upper, other[1], upper)
 
     def _implied(self, eta: Values) -> tuple[str, dict[str, Array]]:
         table, fitted = self._table, self._prepare(self._fitted)

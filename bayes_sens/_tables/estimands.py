@@ -59,7 +59,7 @@ class Function:
     """Any smooth function of the complete table, differentiated by PyTensor."""
 
     def __init__(self, name: str, function: Callable, levels: dict[Any, list]) -> None:
-        self.function, self.variables = function, list(levels)
+        self.function, self.variables, self._levels = function, list(levels), levels
         self.shape = tuple(len(own) for own in levels.values())
         table = pt.tensor(shape=(int(np.prod(self.shape)),))
         try:
@@ -84,6 +84,10 @@ class Function:
             for output in (value, slope)
         )
         self.estimand = Estimand(name, "a function of the complete table", self._support())
+
+    def __reduce__(self) -> tuple:
+        # PyTensor's interpreted functions do not pickle; they are quick to rebuild.
+        return Function, (self.estimand.name, self.function, self._levels)
 
     def _support(self) -> tuple[float, float]:
         """Tell a probability or a positive quantity from its values on very uneven tables."""

@@ -79,7 +79,9 @@ class ModelledTable(TableProblem):
 
     def _extras(self, eta: Values, solutions: list[Solution], point: Point) -> dict[str, Array]:
         block = self._likelihood
-        return {"boundary": np.array([block.on_boundary])} if isinstance(block, LogLinear) else {}
+        if isinstance(block, LogLinear):
+            return {"boundary": np.array([block.on_boundary])}
+        return super()._extras(eta, solutions, point)
 
     def _remarks(self) -> list[str]:
         block, remarks = self._likelihood, []

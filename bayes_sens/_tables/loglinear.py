@@ -11,7 +11,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Solution, Variable
 from bayes_sens._engine.intervals import critical_value
-from bayes_sens._engine.newton import maximise, stencil
+from bayes_sens._engine.newton import differentiate_finely, maximise, stencil
 from bayes_sens._engine.priors import WeakNormal
 from bayes_sens._tables.cells import FLOOR, Multinomial
 from bayes_sens._tables.counts import Counts
@@ -129,7 +129,9 @@ class LogLinear(Multinomial):
                     [np.sqrt(complete / complete.sum()), *map(np.sqrt, weights), effects]
                 )
             )
-        x, heights, hessians = maximise(self._height, np.array(starts), tolerance=1e-16, radius=0.2)
+        x = maximise(self._height, np.array(starts), tolerance=1e-13, radius=0.2)[0]
+        finely = differentiate_finely(self._height, step=2e-4)
+        x, heights, hessians = maximise(self._height, x, finely, tolerance=1e-15, radius=0.01, most=3)
         # Among equally good fits, the one from equal weights is kept.
         order = np.argsort(-np.round((heights - heights.max()) * table.total, 5), kind="stable")
         return x[order], heights[order], hessians[order]

@@ -1,0 +1,1 @@
+"""Checking intervals and posteriors against simulations whose truth is known."""
