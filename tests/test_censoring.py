@@ -14,7 +14,6 @@ from scipy import integrate, stats
 
 import bayes_sens as bs
 from bayes_sens._survival.baselines import Weibull
-from bayes_sens.plot._survival import survival
 
 FAMILIES = ["exponential", "weibull", "piecewise"]
 ARMS = {"arm": ["men", "women"]}
@@ -438,7 +437,7 @@ def test_implied_survival_of_dropouts_runs_from_all_to_none():
 def test_plotted_curves_end_at_the_tabulated_results(count):
     problem = analyse(trial(count, 5))
     fit = problem.fit({"eta_a": 0, "eta_b": pm.Normal.dist(0.5, 0.5)}, random_seed=1)
-    ax = survival(fit, {"eta_b": (-1, 2)}, arm="b")
+    ax = bs.plot.survival(fit, {"eta_b": (-1, 2)}, arm="b")
     lower, mean, upper = (line.get_ydata()[-1] for line in ax.lines[1:])
     draws = fit.draws("survival[b]").values
     expected = [np.quantile(draws, 0.025), draws.mean(), np.quantile(draws, 0.975)]
@@ -449,20 +448,22 @@ def test_plotted_curves_end_at_the_tabulated_results(count):
 
 
 def test_the_plot_draws_the_kaplan_meier_curve_and_keeps_text_plain():
-    ax = survival(build(formula="time ~ 1", by=None))
+    ax = bs.plot.survival(build(formula="time ~ 1", by=None))
     assert ax.lines[0].get_ydata()[-1] == pytest.approx(0.409241624)  # survfit, as above.
     data = lung().replace({"arm": {"men": r"$\oops$", "women": "<script>"}})
     problem = build(data, by={"arm": [r"$\oops$", "<script>"]})
-    survival(problem).figure.canvas.draw()
+    bs.plot.survival(problem).figure.canvas.draw()
     bs.plot.tipping_map(problem, "rmst_difference").figure.canvas.draw()
     assert "<script>" not in problem._repr_html_()
     for options in ({"ranges": {"eta": (0, 1)}}, {"ranges": {"eta_<script>": (1, 0)}}, {"arm": 1}):
         with pytest.raises(bs.InputError):
-            survival(problem, **options)
+            bs.plot.survival(problem, **options)
 
 
 def test_a_saved_fit_plots_the_same_curves(tmp_path):
     fit = build().fit(PRIORS, draws=300, random_seed=1)
     loaded = bs.load(fit.save(tmp_path / "fit.nc"))
-    for first, second in zip(survival(fit).lines, survival(loaded).lines, strict=True):
+    for first, second in zip(
+        bs.plot.survival(fit).lines, bs.plot.survival(loaded).lines, strict=True
+    ):
         np.testing.assert_array_equal(first.get_ydata(), second.get_ydata())

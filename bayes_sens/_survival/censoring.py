@@ -122,6 +122,27 @@ class Censoring(Problem):
 
     def _quantities(self, values: Values, noisy: bool = True) -> Values:
         arms = self._completion.means(values, self._by_arm(values), noisy)
+        return self._pooled(arms, values)
+
+    def _estimand_values(self, values: Values) -> Array:
+        # An arm depends on its own eta alone, so a grid over several repeats most of its work.
+        variables = {name: values[name] for name in self._fitted}
+        batch, arms = self._batch_shape(values), []
+        crossed = [axis for axis, size in enumerate(self._batch_shape(variables)) if size == 1]
+        if not crossed:
+            return super()._estimand_values(values)
+        axis = max(crossed, key=lambda axis: batch[axis])
+        for arm, name in enumerate(self._parameters):
+
+            def means(piece: Values, arm: int = arm) -> Values:
+                return {"": xp.stack(self._completion.arm_means(piece, piece["eta"], arm))}
+
+            eta, places = np.unique(values[name], axis=axis, return_inverse=True)
+            distinct = self._in_chunks(means, variables | {"eta": eta})[""]
+            arms.append(np.moveaxis(distinct.take(places.ravel(), axis), -1, 0))
+        return self._stack(self._pooled(arms, values))
+
+    def _pooled(self, arms: Sequence[Tensor], values: Values) -> Values:
         noise = values["share_noise"] if self._people.levels else np.zeros(1)
         return self._named(
             arms, xp.softmax(np.log(self._sizes) + noise / self._sizes**0.5, axis=-1)
@@ -269,7 +290,7 @@ class Censoring(Problem):
 
 
 def _parameters(people: FollowUp) -> list[Parameter]:
-    meaning = "the log of the factor by which the hazard changes after dropout"
+    meaning = "the log of the factor on the hazard after dropout"
     meanings = {f"eta_{level}": f"{meaning}, with {people.by} = {level}" for level in people.levels}
     arms = zip((meanings or {"eta": meaning}).items(), people.members, strict=True)
     return [

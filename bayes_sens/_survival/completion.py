@@ -77,15 +77,22 @@ class Completion:
     def means(self, values: Values, eta: Tensor, noisy: bool = True) -> list[list[Tensor]]:
         """Return each arm's population averages; if not ``noisy``, those of its own rows."""
         terms = self.terms(self.hazard.pack(values), eta, self._kept)
+        return [
+            self._averaged([term[..., start:stop] for term in terms], values, arm, noisy)
+            for arm, (start, stop) in enumerate(pairwise(self._edges))
+        ]
+
+    def arm_means(self, values: Values, eta: Array, arm: int) -> list[Array]:
+        """Return one arm's population averages, given its own eta."""
+        rows = self.averages.rows[arm]
+        terms = self.terms(self.hazard.pack(values), eta[..., None] + self._null, rows)
+        return self._averaged(terms, values, arm, noisy=True)
+
+    def _averaged(self, terms: list[Tensor], values: Values, arm: int, noisy: bool) -> list[Tensor]:
         known, tops = (0, len(GRID), None), (1.0, self.hazard.data.horizon, np.inf)
         return [
-            [
-                self.averages.mean(
-                    term[..., start:stop], values, arm, known=known[i], top=tops[i], noisy=noisy
-                )
-                for i, term in enumerate(terms)
-            ]
-            for arm, (start, stop) in enumerate(pairwise(self._edges))
+            self.averages.mean(term, values, arm, known=known[i], top=tops[i], noisy=noisy)
+            for i, term in enumerate(terms)
         ]
 
     def unseen_variance(self, arm: int) -> Array:

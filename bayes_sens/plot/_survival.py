@@ -75,7 +75,14 @@ def survival(
     if isinstance(source, Fit):
         for style, words in (("--", "Posterior mean"), (":", f"{100 * level:g}% posterior limits")):
             handles.append(Line2D([], [], color=colours["posterior"], ls=style, label=words))
-    ax.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+    ax.legend(
+        handles=handles,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=3,
+        frameon=False,
+        fontsize="small",
+    )
     within = "" if arm is None else plain(f", {curves.attrs['by']} = {arm}")
     ax.set(xlim=(0, time[-1]), ylim=(0, 1.01))
     ax.set(xlabel=plain(curves.attrs["time_label"]), ylabel=f"Survival{within}")
@@ -103,7 +110,7 @@ def _posterior(fit: Fit, curves: xr.Dataset, level: float) -> Array:
     """Return the lower limit, the mean and the upper limit of one arm's curve."""
     eta, posterior = fit.draws(curves["parameter"].item()).values.ravel(), fit.idata["posterior"]
     parts = [
-        np.reshape(posterior[str(v)].values, (len(eta), -1))
+        np.asarray(posterior[str(v)]).reshape(len(eta), -1)
         for v in curves["hazard_variable"].values
     ]
     kept = slice(None, None, -(-len(eta) // MOST_DRAWS))
