@@ -1,0 +1,115 @@
+"""One measurement, in a process of its own. `run.py` starts it.
+
+Libraries are imported where they are used, so that a cold start pays only for its own side's.
+"""
+
+import json
+import os
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+from statistics import median
+
+MOST_KEPT = 50  # Elements of a variable; a larger one is a latent value for each row.
+QUICK = 0.5  # Seconds. A slower job is not repeated.
+
+
+def load(module, name):
+    return next(case for case in import_module(module).CASES if case.name == name)
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def repeated(measure, repeats):
+    """Return the seconds that ``measure`` reports, as a median if they are few."""
+    times = [measure()]
+    while len(times) < repeats and times[0] < QUICK:
+        times.append(measure())
+    return median(times)
+
+
+def ours(case, data, seed):
+    fit = case.problem(data).fit(case.priors(), random_seed=seed, progressbar=False)
+    stats, checks = fit.idata["sample_stats"], fit.diagnose().loc[case.estimand]
+    return {
+        "ess": float(checks["ess_bulk"]),
+        "r_hat": float(checks["r_hat"]),
+        "divergences": int(stats["diverging"].sum()),
+        "sampler": fit.sampler,
+    }
+
+
+def by_hand(case, data, seed, **options):
+    import arviz as az
+    import pymc as pm
+
+    model = case.by_hand(data)
+    shapes = {v.name: v.type.shape for v in model.free_RVs}
+    kept = [k for k, shape in shapes.items() if all((n or 0) <= MOST_KEPT for n in shape)]
+    trace = pm.sample(
+        model=model,
+        chains=4,
+        cores=min(4, os.cpu_count() or 1),
+        var_names=sorted({"effect", *kept}),
+        random_seed=seed,
+        quiet=True,
+        compute_convergence_checks=False,
+        **options,
+    )
+    checks = az.summary(trace, var_names=["effect"], kind="diagnostics").iloc[0]
+    return {
+        "ess": float(checks["ess_bulk"]),
+        "r_hat": float(checks["r_hat"]),
+        "divergences": int(trace["sample_stats"]["diverging"].sum()),
+        "sampling": float(trace["posterior"].attrs["sampling_time"]),
+    }
+
+
+def warm(module, name, side, size, seed, repeats):
+    case = load(module, name)
+    first = case.data(min(case.by_hand_sizes), seed + 1000)
+    if side == "hand":
+        by_hand(case, first, seed, draws=50, tune=50)
+        seconds, result = timed(by_hand, case, case.data(size, seed), seed)
+        return result | {"seconds": seconds}
+    ours(case, first, seed)
+    runs = [timed(ours, case, case.data(size, seed), seed + i) for i in range(repeats)]
+    seconds, result = sorted(runs, key=lambda run: run[1]["ess"] / run[0])[(repeats - 1) // 2]
+    return result | {"seconds": seconds}
+
+
+def cold(module, name, side, size, seed):
+    import_module("pymc")
+    loading, case = timed(load, module, name)
+    simulating, data = timed(case.data, size, seed)
+    if side == "hand":  # Loading the case imports our package, which this side does not need.
+        return by_hand(case, data, seed) | {"uncounted": loading + simulating}
+    return ours(case, data, seed) | {"uncounted": simulating}
+
+
+def peer(module, name, index, seed, repeats):
+    case = load(module, name)
+    other = case.peers[index]
+    data = case.data(other.size, seed)
+    other.ours(data)
+    return {
+        "ours": repeated(lambda: timed(other.ours, data)[0], repeats),
+        "theirs": repeated(lambda: other.theirs(data), repeats),
+    }
+
+
+def calls(module, name, **options):
+    from benchmarks.calls import time_calls
+
+    return {"failed_calls": time_calls(load(module, name), **options)}
+
+
+if __name__ == "__main__":
+    job, module, name, arguments, destination = sys.argv[1:]
+    measure = {"calls": calls, "warm": warm, "cold": cold, "peer": peer}[job]
+    Path(destination).write_text(json.dumps(measure(module, name, **json.loads(arguments))))
