@@ -1,5 +1,6 @@
 """From a formula and a data frame to checked outcome and design arrays."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,11 +16,12 @@ from scipy import linalg
 
 from bayes_sens._engine.arrays import Array, chunks
 from bayes_sens._errors import InputError, check_size, listing
-from bayes_sens._input.frames import Frame
+from bayes_sens._input.frames import Frame, token
 
 MOST_COEFFICIENTS = 2_000
 MOST_DESIGN_CELLS = 200_000_000
 MOST_ANSWERS = 50  # A column with more levels holds names or identifiers.
+QUOTED = re.compile(r"""\bQ\((["'])(.*?)\1\)""")  # A column named as in Q("blood pressure").
 COLLINEAR = 1e-8  # The share of a column's spread that the columns before it must leave.
 
 
@@ -54,7 +56,7 @@ class Design:
         if isinstance(old.dtype, pd.CategoricalDtype):
             new = pd.Series(value, index=old.index, dtype=old.dtype)
         else:
-            new = _as_number(value)
+            new = float(token(value))
         changed = self.data.copy(deep=False)
         changed[column] = new
         return _materialise(self.spec, changed, "formula")[0]
@@ -69,7 +71,10 @@ def read_weights(frame: Frame, weights: str | None) -> Array:
     """Return how many people each row stands for."""
     if weights is None:
         return np.ones(len(frame))
-    return np.asarray(frame.counts(frame.find(weights, "weights")), dtype=float)
+    counts = frame.counts(frame.find(weights, "weights"))
+    if not counts.any():
+        raise InputError(f"The weights in {weights!r} are all zero, so no rows are left.")
+    return counts
 
 
 def read_clusters(frame: Frame, cluster: str | None, weights: Array) -> Array | None:
@@ -130,6 +135,11 @@ def read_outcome(
     valid = np.isin(outcome, (0, 1)) if binary else np.isfinite(outcome)
     _require(valid | blank, label, "0 or 1" if binary else "finite")
     return label, outcome
+
+
+def outcome_columns(frame: Frame, formula: str) -> list[str]:
+    """Return the names on the left side of a formula that `read_outcome` has accepted."""
+    return list(_columns(frame, _parse(frame, formula, "formula").lhs, "formula"))
 
 
 def read_design(
@@ -211,7 +221,7 @@ def check_rank(
             f"{listing(constant)} is constant among the {rows}, so it has no coefficient. "
             "Remove it from the formula."
         )
-    for j in np.flatnonzero(np.diag(factor) <= COLLINEAR * spread):
+    for j in np.flatnonzero(np.diag(factor) <= COLLINEAR * spread).tolist():
         shares = np.abs(linalg.solve_triangular(factor[:j, :j], factor[:j, j])) * spread[:j]
         others = [names[i] for i in np.flatnonzero(shares > 1e-6 * spread[j])]
         raise InputError(
@@ -243,7 +253,7 @@ def _parse(frame: Frame, formula: str, argument: str) -> Any:
         raise InputError(f"{argument} is {formula!r}. Give text such as 'y ~ a + b'.")
     available = {"__formulaic_variables_available__": [str(name) for name in frame.columns]}
     with _reported(argument):
-        return Formula(formula, _context=available)
+        return Formula.from_spec(formula, context=available)
 
 
 def _variables(terms: Any) -> list[str]:
@@ -253,9 +263,10 @@ def _variables(terms: Any) -> list[str]:
         if factor.eval_method.value == "lookup":
             names.append(factor.expr)
         elif factor.eval_method.value == "python":
-            found = get_required_variables(factor.expr, TRANSFORMS)
+            found = get_required_variables(factor.expr)
             values = [v for v in found if v.Role.VALUE in v.roles or "." in v]
             names += sorted(str(v if f"`{v}`" in factor.expr else v.root) for v in values)
+            names += [quoted for _, quoted in QUOTED.findall(factor.expr)]
     return list(dict.fromkeys(names))
 
 
@@ -278,11 +289,6 @@ def _is_numeric(frame: Frame, name: str) -> bool:
 
 def _is_boolean(series: pd.Series) -> bool:
     return pd.api.types.infer_dtype(series) == "boolean"
-
-
-def _as_number(level: Any) -> float:
-    words = {"true": 1.0, "false": 0.0}
-    return float(words.get(str(level).strip().lower(), level))
 
 
 def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:

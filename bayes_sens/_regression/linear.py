@@ -50,7 +50,7 @@ class LinearSummary(Block):
         self.unit_root = linalg.solve_triangular(factor, np.eye(len(beta)))
         """A root of the inverse of X'WX."""
         self.centre = np.append(beta, np.log(sigma))
-        self.root: Array = linalg.block_diag(sigma * self.unit_root, (2 * dof) ** -0.5)
+        self.root = np.asarray(linalg.block_diag(sigma * self.unit_root, (2 * dof) ** -0.5))
         se, dimension = standard_errors(self.root), f"{prefix}beta_term"
         self.variables = (
             weak_variable(f"{prefix}beta", beta, se[:-1], self.count, dimension),
@@ -63,7 +63,7 @@ class LinearSummary(Block):
 
     def marginal(self, j: int) -> "LinearSummary":
         """Return the likelihood of one coefficient, with the others integrated out."""
-        factor = 1 / np.linalg.norm(self.unit_root[[j]], keepdims=True)
+        factor = 1 / standard_errors(self.unit_root[[j]])[None]
         parts = (self.beta[[j]], factor, self.sigma, self.dof, self.prefix, self.loglik)
         return LinearSummary([self.names[j]], *parts)
 

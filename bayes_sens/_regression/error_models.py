@@ -1,0 +1,286 @@
+"""Kinds of measurement error whose correction has a closed form."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import Block, Noise
+from bayes_sens._engine.terms import REAL, UNIT, Parameter
+from bayes_sens._regression.latent import Attenuation
+from bayes_sens._regression.usual import LOGISTIC_SD, UsualRegression
+
+type Limits = dict[str, tuple[Tensor, Tensor]]
+
+ROUNDING = 1e-9
+
+
+class ErrorModel(ABC):
+    """How one variable is mismeasured, and the map from the usual coefficients to the true ones."""
+
+    assumption: str
+    blocks: tuple[Block, ...] = ()
+    """Further blocks, beside the usual regression's."""
+    cost: int = 1
+
+    def __init__(self, usual: UsualRegression, column: int) -> None:
+        self.usual, self.column, self.name = usual, column, usual.names[column]
+        self.own = np.eye(len(usual.names))[column]
+
+    @abstractmethod
+    def parameters(self) -> list[Parameter]:
+        """Describe the sensitivity parameters, before the data narrow their ranges."""
+
+    @abstractmethod
+    def coefficients(self, values: Values) -> Tensor:
+        """Return the coefficients that error-free data would give."""
+
+    @abstractmethod
+    def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> UsualRegression:
+        """Simulate true values with those coefficients, and return what is recorded of them."""
+
+    def allowed(self, values: Values) -> Limits:
+        """Return the limits on each parameter while the others are at their nulls."""
+        return {}
+
+    def feasible(self, values: Values) -> Tensor:
+        """Say whether any error-free data fit these values."""
+        return True
+
+    def implied(self, values: Values) -> tuple[str, dict[str, Array]] | None:
+        """Return what the parameters say about the true values."""
+        return None
+
+    def respond(self, rng: np.random.Generator, mean: Array, sigma: float) -> Array:
+        """Draw outcomes about a linear predictor."""
+        if self.usual.binary:
+            return 1.0 * (mean > rng.logistic(size=len(mean)))
+        return rng.normal(mean, sigma)
+
+
+class OutcomeError(ErrorModel):
+    """An error in the outcome whose mean moves with the treatment."""
+
+    assumption = "The error in the outcome is unrelated to the treatment."
+
+    def parameters(self) -> list[Parameter]:
+        """Describe ``gamma``."""
+        usual = self.usual
+        spread = np.sqrt(usual.residual_squares / usual.partial(self.column).squares)
+        scale, unit = float(0.1 * spread), "in log odds" if usual.binary else "in outcome units"
+        meaning = (
+            f"how much the error in {usual.outcome_name} rises per unit of {self.name}, {unit}"
+        )
+        suggestion = f"pm.Normal.dist(0, {scale:.2g})"
+        return [Parameter("gamma", meaning, 0.0, REAL, suggestion, scale=scale, reach=1e8 * scale)]
+
+    def coefficients(self, values: Values) -> Tensor:
+        """Take the error's slope from the treatment's."""
+        return values["beta"] - xp.column(values["gamma"]) * self.own
+
+    def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> UsualRegression:
+        """Add the error's mean to the true outcome."""
+        sample = self.usual.resampled(rng, rows)
+        error = values["gamma"] * sample.matrix[:, self.column]
+        mean = sample.matrix @ self.coefficients(values) + error
+        return replace(sample, outcome=self.respond(rng, mean, np.exp(values.get("log_sigma", 0))))
+
+
+class ClassicalError(ErrorModel):
+    """Noise added to a covariate, corrected by the method of moments.
+
+    The covariate's regression on the others, its variance and its mean are estimates too. The
+    standard normal ``covariate_noise`` carries their sampling error.
+    """
+
+    def __init__(self, usual: UsualRegression, column: int) -> None:
+        super().__init__(usual, column)
+        self.assumption = f"{self.name} is measured without error."
+        partial, measured = usual.partial(column), usual.matrix[:, column]
+        mean = usual.weights @ measured / usual.count
+        squares = usual.weights @ (measured - mean) ** 2
+
+        def influence(rows: slice) -> Array:
+            residual = measured[rows] - usual.matrix[rows] @ partial.slopes
+            pull = usual.matrix[rows] @ partial.unit_root @ partial.unit_root.T
+            deviation = measured[rows] - mean
+            total = deviation**2 / squares
+            logs = [residual**2 / partial.squares - total, total - 1 / usual.count]
+            return np.column_stack([pull * residual[:, None], *logs, deviation / usual.count])
+
+        logs = np.log([partial.squares / squares, squares / usual.dof])
+        self._centre = np.array([*partial.slopes, *logs, mean])
+        errors = np.linalg.qr(usual.unit_errors(influence, len(self._centre)), mode="r")
+        self._errors = errors * np.sqrt(usual.count / usual.dof)
+        self.blocks = (Noise("covariate_noise", len(errors)),)
+        self._attenuation = None
+        if usual.binary:
+            self._attenuation = Attenuation(usual.matrix @ usual.beta, usual.weights)
+
+    def _moments(self, values: Values) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return the slopes on the others, the share that they leave, the variance and the mean."""
+        moments = self._centre + xp.dot(values["covariate_noise"], self._errors)
+        share, variance = xp.exp(moments[..., -3]), xp.exp(moments[..., -2])
+        return moments[..., :-3], share, variance, moments[..., -1]
+
+    def _signal(self, values: Values) -> Tensor:
+        """Return the outcome variance due to the covariate alone, over the residual variance."""
+        _, share, variance, _ = self._moments(values)
+        sigma = LOGISTIC_SD if self.usual.binary else xp.exp(values["log_sigma"])
+        return (values["beta"][..., self.column] / sigma) ** 2 * share * variance
+
+    def _least_reliability(self, values: Values) -> Tensor:
+        """Return the reliability at which the true covariates would leave no residual."""
+        signal, most = self._signal(values), self._attenuation.most if self._attenuation else 1.0
+        conditional = xp.maximum(signal / (most + signal), 1e-6)
+        return xp.clip(1 - (1 - conditional) * self._moments(values)[1], 1e-6, 1 - ROUNDING)
+
+    def _reliability(self, values: Values) -> Tensor:
+        return values["reliability"]
+
+    def _conditional(self, values: Values) -> Tensor:
+        """Return the reliability given the other covariates."""
+        return 1 - (1 - self._reliability(values)) / self._moments(values)[1]
+
+    def _hidden_share(self, values: Values) -> Tensor:
+        """Return the share of the residual variance that the error causes."""
+        apparent = self._signal(values) * (1 / self._conditional(values) - 1)
+        return self._attenuation.share(apparent) if self._attenuation else apparent
+
+    def parameters(self) -> list[Parameter]:
+        """Describe ``reliability``."""
+        meaning = f"the share of the variance of {self.name} that is not error"
+        return [accuracy("reliability", meaning, "pm.Beta.dist(16, 4)")]
+
+    def allowed(self, values: Values) -> Limits:
+        """Keep the residual variance from turning negative."""
+        return {"reliability": (self._least_reliability(values), 1.0)}
+
+    def feasible(self, values: Values) -> Tensor:
+        """Apply that limit, which a logistic regression can only approach."""
+        slack = -ROUNDING if self.usual.binary else ROUNDING
+        return self._reliability(values) >= self._least_reliability(values) - slack
+
+    def coefficients(self, values: Values) -> Tensor:
+        """Undo the attenuation, and take back what the other covariates absorbed."""
+        beta = values["beta"]
+        absorbed = beta[..., self.column] * (1 / self._conditional(values) - 1)
+        latent = beta + xp.column(absorbed) * (self.own - self._moments(values)[0])
+        if self._attenuation is None:
+            return latent
+        share, intercept = xp.column(self._hidden_share(values)), np.eye(len(self.own))[0]
+        line = self._attenuation.slope(share) * latent + self._attenuation.offset(share) * intercept
+        return line / xp.sqrt(1 - share)
+
+    def implied(self, values: Values) -> tuple[str, dict[str, Array]]:
+        """Return the error's standard deviation."""
+        variance = (1 - values["reliability"]) * self._moments(values)[2]
+        return "Standard deviation of the error", {self.name: np.sqrt(variance)}
+
+    def _true_sigma(self, values: Values) -> float:
+        return np.exp(values.get("log_sigma", 0)) * np.sqrt(max(1 - self._hidden_share(values), 0))
+
+    def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> UsualRegression:
+        """Draw a normal covariate about its regression on the others, and add noise."""
+        sample, (slopes, share, variance, mean) = (
+            self.usual.resampled(rng, rows),
+            self._moments(values),
+        )
+        # The resampled covariates are scaled to explain just the share that the values say.
+        root = self.usual.factor @ slopes / np.sqrt(self.usual.count)
+        explained = max(1 - share, 0) * variance if root[1:].any() else 0.0
+        stretch = np.sqrt(explained / (root[1:] @ root[1:])) if explained else 0.0
+        error = (1 - values["reliability"]) * (share * variance + explained)
+        expected = mean + stretch * (sample.matrix @ slopes - root[0])
+        sample.matrix[:, self.column] = rng.normal(expected, np.sqrt(share * variance - error))
+        linear = sample.matrix @ self.coefficients(values)
+        sample.matrix[:, self.column] += rng.normal(0, np.sqrt(error), rows)
+        return replace(sample, outcome=self.respond(rng, linear, self._true_sigma(values)))
+
+
+class LinearMisclassification(ClassicalError):
+    """A misclassified 0/1 covariate in a linear model.
+
+    The record is ``1 - specificity + (sensitivity + specificity - 1) * truth`` plus an error that
+    is uncorrelated with the truth and the other covariates, so the classical correction applies.
+    """
+
+    def _prevalence(self, values: Values) -> Tensor:
+        recorded = self._centre[-1]
+        change = (self._moments(values)[3] - recorded) / (recorded * (1 - recorded))
+        return xp.expit(xp.logit(recorded) + change)
+
+    def _reliability(self, values: Values) -> Tensor:
+        recorded = self._prevalence(values)
+        above = xp.maximum(values["sensitivity"] - recorded, 0.0)
+        return above * (recorded - 1 + values["specificity"]) / (recorded * (1 - recorded))
+
+    def parameters(self) -> list[Parameter]:
+        """Describe ``sensitivity`` and ``specificity``."""
+        return classification(self.name)
+
+    def allowed(self, values: Values) -> Limits:
+        """Keep the residual variance from turning negative."""
+        recorded, room = self._prevalence(values), 1 - self._least_reliability(values)
+        return {
+            "sensitivity": (1 - room * (1 - recorded), 1.0),
+            "specificity": (1 - room * recorded, 1.0),
+        }
+
+    def coefficients(self, values: Values) -> Tensor:
+        """Correct on the record's scale, then move to that of the truth."""
+        scaled, false = super().coefficients(values), xp.column(1 - values["specificity"])
+        shift = (
+            false * np.eye(len(self.own))[0]
+            - (xp.column(1 - values["sensitivity"]) + false) * self.own
+        )
+        return scaled + xp.column(scaled[..., self.column]) * shift
+
+    def implied(self, values: Values) -> tuple[str, dict[str, Array]]:
+        """Return the true prevalence."""
+        rates = values["sensitivity"], values["specificity"]
+        return "Share truly exposed", {self.name: corrected(self._prevalence(values), *rates)}
+
+    def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> UsualRegression:
+        """Draw the true exposure and the outcome, then misclassify."""
+        sample, rates = (
+            self.usual.resampled(rng, rows),
+            (values["sensitivity"], values["specificity"]),
+        )
+        exposed = rng.random(rows) < corrected(sample.matrix @ self._moments(values)[0], *rates)
+        sample.matrix[:, self.column] = exposed
+        linear = sample.matrix @ self.coefficients(values)
+        sample.matrix[:, self.column] = misclassified(rng, exposed, *rates)
+        return replace(sample, outcome=self.respond(rng, linear, self._true_sigma(values)))
+
+
+def corrected(recorded: Tensor, sensitivity: Tensor, specificity: Tensor) -> Tensor:
+    """Return the unbiased estimate of a true exposure, or prevalence, from a recorded one."""
+    return (recorded + specificity - 1) / (sensitivity + specificity - 1)
+
+
+def misclassified(
+    rng: np.random.Generator, exposed: Array, sensitivity: Tensor, specificity: Tensor
+) -> Array:
+    """Draw what is recorded of true exposures."""
+    return rng.random(len(exposed)) < np.where(exposed, sensitivity, 1 - specificity)
+
+
+def accuracy(name: str, meaning: str, suggestion: str) -> Parameter:
+    """Describe a parameter that is one when there is no error."""
+    return Parameter(name, meaning, 1.0, UNIT, suggestion, support=UNIT, scale=0.2)
+
+
+def classification(exposure: str, group: str = "") -> list[Parameter]:
+    """Describe a sensitivity and a specificity, optionally within one group."""
+    suffix, among = (f"_{group}", f", among {group}") if group else ("", "")
+    return [
+        accuracy(
+            name + suffix,
+            f"the chance that {exposure} is recorded as {value} when it truly is{among}",
+            "pm.Beta.dist(38, 2)",
+        )
+        for name, value in (("sensitivity", 1), ("specificity", 0))
+    ]
