@@ -12,7 +12,6 @@ from scipy import linalg, special, stats
 import bayes_sens as bs
 from bayes_sens import local
 from bayes_sens._engine.terms import UNIT, Estimand
-from bayes_sens.plot import _local as plots
 
 COMPLETE, INCOMPLETE = np.array([[3.0, 2], [2, 7]]), np.diag([1.0, 4])
 C = stats.norm.ppf(0.975)
@@ -320,14 +319,14 @@ def test_a_table_has_the_efficiency_of_its_response_rate():
 
 
 def test_plots_draw_the_papers_curves():
-    curve = plots.widening_factors().lines[2]
+    curve = bs.plot.widening_factors().lines[2]
     assert curve.get_ydata().max() == pytest.approx(1.305489, abs=1e-4)
-    total, usual, allowance = (line.get_ydata() for line in plots.pseudovariance().lines)
+    total, usual, allowance = (line.get_ydata() for line in bs.plot.pseudovariance().lines)
     np.testing.assert_allclose(allowance, 2 * np.sqrt(usual - 1), atol=1e-8)
     np.testing.assert_allclose(total, usual + allowance)
     problem = bs.LocalMisspecification({"$a$": 0.5, "b": -0.2}, COMPLETE, INCOMPLETE, 200)
     for source in (problem, problem.fit({"epsilon": 0}, random_seed=1)):
-        ax = plots.working_region(source)
+        ax = bs.plot.working_region(source)
         np.testing.assert_allclose(ax.lines[2].get_xydata(), problem.region().boundary())
         assert ax.get_xlabel() == r"\$a\$"
 

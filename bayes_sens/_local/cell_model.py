@@ -68,7 +68,9 @@ class CellModel:
             for variable in model.deterministics
             if not densities.inputs(densities.of_values([variable])[0]) & hidden
         ]
-        self._density = pt.add(*(pt.sum(densities.terms[name]) for name in cells.points), 0.0)
+        self._density: Tensor = pt.add(
+            *(pt.sum(densities.terms[name]) for name in cells.points), 0.0
+        )
         reported = [*self.parameters, *self.derived]
         natural = model.replace_rvs_by_values(reported)
         free = [model.rvs_to_values[rv] for rv in self.parameters]

@@ -200,8 +200,9 @@ class Coarsening:
         classes = np.where(counts > 0, np.cumsum(counts > 0) - 1, len(seen))[self._cells.level]
         observed = np.append(counts[seen], 0)[: classes[possible].max() + 1]
         originals = [*working.parameters, *working.derived]
+        copies: Any = clone_replace(originals)
         with pm.Model(coords=source.coords, model=None) as model:
-            for old, new in zip(originals, clone_replace(originals), strict=True):
+            for old, new in zip(originals, copies, strict=True):
                 dims = source.named_vars_to_dims.get(old.name)
                 if old in working.derived:
                     pm.Deterministic(old.name, new, dims=dims)

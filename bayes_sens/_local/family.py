@@ -92,8 +92,8 @@ class LocalMisspecification(Problem):
         rows = np.array(
             [read_weights("contrasts", c, names) for c in [*names, *contrasts.values()]]
         )
-        estimands = [Estimand(name, f"the parameter {name}", reference=0.0) for name in names]
-        estimands += [Estimand(name, f"the contrast {name}", reference=0.0) for name in contrasts]
+        estimands = [Estimand(name, "a parameter", reference=0.0) for name in names]
+        estimands += [Estimand(name, "a contrast", reference=0.0) for name in contrasts]
         centre = rows @ read_weights("estimate", given, names)
         full, seen = (rows @ covariance @ rows.T / n for covariance in (full, seen))
         geometry = Geometry(tuple(estimands), centre, full, seen, n)
@@ -220,7 +220,8 @@ class LocalMisspecification(Problem):
 
     def efficiency(self) -> pd.Series:
         """Return each estimand's λ: its variance with complete data over that as observed."""
-        return self.summary()["efficiency"]
+        index = pd.Index(self._geometry.names, name="estimand")
+        return pd.Series(self._geometry.efficiency, index, name="efficiency", copy=True)
 
     def eigenvalues(self) -> Array:
         """Return the eigenvalues of Λ for these estimands, in ascending order."""

@@ -72,4 +72,4 @@ def elements(model: pm.Model, name: str, labels: Sequence[Iterable[Any]]) -> lis
     support = next((ends for t, ends in supports.items() if type(t) is type(transform)), REAL)
     names = [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*labels)]
     reference = 0.0 if np.isinf(support).all() else None
-    return [Estimand(each, f"the model's {each}", support, reference) for each in names]
+    return [Estimand(each, "a quantity of the PyMC model", support, reference) for each in names]

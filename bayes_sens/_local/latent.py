@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.pytensorf import rewrite_pregrad
+from pytensor.gradient import grad
 from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from bayes_sens._engine import arrays as xp
@@ -132,10 +132,8 @@ def _scores(densities: Densities, latents: list[str], draws: Values) -> Array:
     sizes = interpret(values.values(), [pt.as_tensor(term).size for term in terms])
     cost = int(sum(sizes(*(draws[name][central] for name in values))))
 
-    total = rewrite_pregrad(pt.add(*(pt.sum(term) for term in terms), 0.0))
-    slopes: Any = pytensor.grad(
-        total, [values[k] for k in parameters], disconnected_inputs="ignore"
-    )
+    total: Any = rewrite_pregrad(pt.add(*(pt.sum(term) for term in terms), 0.0))
+    slopes: Any = grad(total, [values[k] for k in parameters], disconnected_inputs="ignore")
     output = pt.concatenate([total[None], *(slope.ravel() for slope in slopes)])
     held = {values[k]: pt.constant(draws[k][central]) for k in parameters}
     output = graph_replace(output, held, strict=False)
@@ -174,7 +172,8 @@ def split_variance(targets: Array, scores: Array) -> tuple[Array, Array, dict[st
     A jackknife over runs of draws removes the regression's overfitting and gives Monte Carlo
     errors that allow for autocorrelation.
     """
-    y, linear = targets - targets.mean(0), _whitened(scores)
+    varies = np.ptp(targets, axis=0) > 1e-13 * np.abs(targets).max(0)
+    y, linear = (targets - targets.mean(0)) * varies, _whitened(scores)
     leading = (
         linear if linear.shape[1] <= CURVED else _whitened(linear @ (linear.T @ y))[:, :CURVED]
     )
@@ -188,7 +187,8 @@ def split_variance(targets: Array, scores: Array) -> tuple[Array, Array, dict[st
         mean = cross[0] / count
         # The ridge matters only for a score that varies in this run alone.
         fitted = cross.T @ np.linalg.solve(gram + 1e-7 * np.eye(len(gram)), cross)
-        return mean, *((s / count - np.outer(mean, mean)) for s in (yy - y[run].T @ y[run], fitted))
+        square = np.outer(mean, mean)
+        return mean, (yy - y[run].T @ y[run]) / count - square, fitted / count - square
 
     _, observed, lost = without(np.arange(0))
     runs = [without(run) for run in np.array_split(np.arange(len(x)), BATCHES)]
