@@ -1,4 +1,4 @@
-"""Meta-analysis: pooling, confounding, misclassification, input and plots."""
+"""Meta-analysis: pooling, confounding, misclassification, input and bs.plot."""
 
 import runpy
 from pathlib import Path
@@ -17,7 +17,6 @@ from scipy import special, stats
 import bayes_sens as bs
 from bayes_sens.meta import Confounding, Copas, Misclassification, StepSelection, WeightFunction
 from bayes_sens.meta._demo import passive_smoking
-from bayes_sens.plot import _meta as plots
 
 SMOKING = bs.datasets.hackshaw1998()
 SMOKING["kappa"] = np.where(SMOKING["design"] == "cohort", 0, 2 / 9 * SMOKING["vi"])
@@ -49,7 +48,12 @@ class TestThreeBiases(Contract):
 
     def test_a_loaded_fit_draws_the_same_plots(self, fit, tmp_path):
         loaded = bs.load(fit.save(tmp_path / "fit.nc"))
-        for plot in (plots.forest, plots.funnel, plots.copas_contour, plots.confounding_intervals):
+        for plot in (
+            bs.plot.forest,
+            bs.plot.funnel,
+            bs.plot.copas_contour,
+            bs.plot.confounding_intervals,
+        ):
             assert np.array_equal(pixels(plot(fit)), pixels(plot(loaded)))
 
     def test_predictive_checks(self, problem):
@@ -286,8 +290,8 @@ def spoilt(column, value):
         (lambda: analysis(WeightFunction(lambda t, x: 1 if t > 0 else 0.5)), "np.where"),
         (lambda: analysis(WeightFunction(lambda t, x: t)), "not negative"),
         (lambda: analysis(WeightFunction(lambda t, x: t > 0)), "zero for the published"),
-        (lambda: plots.copas_contour(analysis()), "Copas"),
-        (lambda: plots.confounding_intervals(analysis()), "Confounding"),
+        (lambda: bs.plot.copas_contour(analysis()), "Copas"),
+        (lambda: bs.plot.confounding_intervals(analysis()), "Confounding"),
     ],
 )
 def test_refusals(call, message):
@@ -300,8 +304,8 @@ def test_labels_stay_text_and_a_saved_weight_function_is_drawn(tmp_path):
     problem = analysis(bias, data=spoilt("author", r"$\oops$")[:12], label="author")
     fit = problem.fit({"selection_strength": 1}, random_seed=1)
     loaded = bs.load(fit.save(tmp_path / "fit.nc"))
-    assert pixels(plots.forest(loaded)).any()
-    live, stored = (plots.funnel(source) for source in (fit, loaded))
+    assert pixels(bs.plot.forest(loaded)).any()
+    live, stored = (bs.plot.funnel(source) for source in (fit, loaded))
     np.testing.assert_allclose(*(ax.collections[0].get_array() for ax in (live, stored)))
     assert stored.lines[0].get_xdata()[0] == pytest.approx(live.lines[0].get_xdata()[0], abs=0.005)
     plt.close("all")

@@ -1,5 +1,7 @@
 """The models of publication bias."""
 
+from typing import ClassVar
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -8,6 +10,7 @@ from contract import Contract, mcse
 from scipy import integrate, optimize, special, stats
 
 import bayes_sens as bs
+from bayes_sens._engine.arrays import INTERPRETED
 from bayes_sens.meta import Copas, StepSelection, WeightFunction
 
 SMOKING = bs.datasets.hackshaw1998()
@@ -29,19 +32,20 @@ def smooth(t, x):
 
 
 class TestSteps(Contract):
-    priors = {"selection_ratio_1": pm.Uniform.dist(1, 5), "selection_ratio_2": pm.Gamma.dist(4, 2)}
-    fixed = {"selection_ratio_1": 2, "selection_ratio_2": 1.5}
+    priors: ClassVar = {
+        "selection_ratio_1": pm.Uniform.dist(1, 5),
+        "selection_ratio_2": pm.Gamma.dist(4, 2),
+    }
+    fixed: ClassVar = {"selection_ratio_1": 2, "selection_ratio_2": 1.5}
 
     def make(self):
         return analysis(StepSelection("negative", [0.025, 0.5]), DATA["negative"])
 
 
 class TestWeightFunction(Contract):
-    priors, fixed, nuts = (
-        {"selection_strength": pm.Uniform.dist()},
-        {"selection_strength": 1},
-        False,
-    )
+    priors: ClassVar = {"selection_strength": pm.Uniform.dist(0, 1)}
+    fixed: ClassVar = {"selection_strength": 1}
+    nuts = False
 
     def make(self):
         return analysis(WeightFunction(smooth), SMOKING[:8])
@@ -161,6 +165,15 @@ def test_densities_are_normalised_and_simulation_follows_them(bias, eta):
     for study in (2, 32):
         draws = likelihood.draw(np.random.default_rng(0), values, np.full(4000, study))
         assert stats.kstest(np.interp(draws, effect, cdf[:, study]), "uniform").pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    "bias", [StepSelection("negative", STEPS, WEIGHTS), WeightFunction(smooth)]
+)
+def test_pymc_has_the_same_likelihood(bias):
+    problem, fixed = analysis(bias), {"pooled": 0.1, "tau": 0.2, "selection_strength": 1.5}
+    found = problem.model(fixed).observedlogp.eval(mode=INTERPRETED)
+    assert found == pytest.approx(problem._likelihood.log_likelihood(fixed))
 
 
 def test_the_bias_of_a_weight_function_has_its_closed_form():

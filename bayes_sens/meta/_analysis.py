@@ -21,7 +21,7 @@ from bayes_sens._results.table import Table, ordered_index
 from bayes_sens.meta import _pooling, _storage
 from bayes_sens.meta._chain import Bias, Chain, by_kind
 from bayes_sens.meta._confounding import balanced_quantiles
-from bayes_sens.meta._copas import check_order
+from bayes_sens.meta._copas import CERTAIN, check_order
 from bayes_sens.meta._studies import direction, read_studies
 
 MOST_CORRELATIONS = 10_000
@@ -142,7 +142,7 @@ class MetaAnalysis(Chain, Problem):
         if parameter != "unpublished":
             if parameter in self._informed:
                 held = arguments.held_values(self.parameters, at or {}, varied=[parameter])
-                check_order(held | {parameter: self.parameters[parameter].range})
+                check_order(held | {parameter: (0, CERTAIN)})
             return super().tipping_point(
                 estimand, parameter, value, at, level=level, interval=interval
             )

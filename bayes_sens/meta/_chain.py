@@ -113,6 +113,9 @@ class Chain(Family):
             limits["efficiency"] = (self._confounded.least_efficiency, 1.0)
         return limits
 
+    def _feasible(self, values: Values) -> Tensor:
+        return self._likelihood.possible(values)
+
     def _linearise(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:
         """Differentiate exactly, since a step near a pole of misclassification would cross it."""
         pooled, error = solutions[0].centre[:, 0], solutions[0].root[:, 0, 0]

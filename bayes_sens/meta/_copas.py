@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from scipy import special
 
 from bayes_sens._engine import arrays as xp
@@ -18,7 +17,7 @@ from bayes_sens.meta._likelihood import PUBLICATION, RandomEffects
 from bayes_sens.meta._pooling import Pooled
 from bayes_sens.meta._studies import direction
 
-CERTAIN = 1 - 1e-9  # Stands in for a chance of 1, whose probit is infinite.
+CERTAIN = 1 - 1e-9  # Chances stay this far from 0 and 1, whose probits are infinite.
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def check_order(values: Mapping[str, Any]) -> None:
     if least > most:
         raise InputError(
             f"p_least_precise is at least {least:g}, but cannot exceed p_most_precise, which is at "
-            f"most {most:g}. Set both: one that is left out is 1."
+            f"most {most:.10g}. Set both: one that is left out is 1."
         )
 
 
@@ -94,7 +93,8 @@ class CopasLikelihood(RandomEffects):
         varied = width > 1e-9 * precision.max()
         place = (1 / se - precision.min()) / width if varied else np.full(se.shape, 0.5)
         low, high = (
-            xp.column(xp.ndtri(xp.minimum(values[name], CERTAIN))) for name in self.depends_on[:2]
+            xp.column(xp.ndtri(xp.clip(values[name], 1 - CERTAIN, CERTAIN)))
+            for name in self.depends_on[:2]
         )
         return low + (high - low) * place
 
@@ -134,23 +134,15 @@ class CopasLikelihood(RandomEffects):
     def derived(self, values: Values) -> Values:
         return {"unpublished": self.unpublished(values)}
 
-    def observe(self, values: Values) -> None:
-        super().observe(values)
-        pm.Potential("chances_ordered", xp.where(self.possible(values), 0.0, -np.inf))
-
     def peaks(self) -> list[dict[str, float]]:
         return [{"rho_selection": rho} for rho in (-0.8, 0.8)]
 
     def limits(self, found: Values, critical: Array) -> tuple[Array, Array]:
-        """Join the local limits to those of the likelihood's profile over the correlation."""
-        lower, upper = super().limits(found, critical)
-        profile = found["_profile"]
-        least, greatest = _copas_fit.profile_limits(profile, critical)
-        # Where the likelihood is flat, its curvature overstates how far any correlation can go.
-        reach = critical[..., None] * profile[:, 1]
-        lower = np.maximum(lower, (profile[:, 0] - reach).min(-1))
-        upper = np.minimum(upper, (profile[:, 0] + reach).max(-1))
-        return np.minimum(lower, least), np.maximum(upper, greatest)
+        """Return the limits of the likelihood's profile over the correlation."""
+        least, greatest = _copas_fit.profile_limits(found["_profile"], critical)
+        margin = _copas_fit.local_margin(found["_peak"], critical)
+        centre = found["_pooled"]
+        return np.minimum(centre - margin, least), np.maximum(centre + margin, greatest)
 
     def _selective(self, eta: Values) -> Array:
         return eta["p_least_precise"] < 1
@@ -158,7 +150,7 @@ class CopasLikelihood(RandomEffects):
     def _unselected(self) -> Values:
         profile = np.outer([self.usual.estimate, self.usual.se, 0], np.ones(len(ANGLES) + 1))
         own = {"rho_fitted": np.nan, "boundary": False, "unpublished": 0.0, "_profile": profile}
-        return super()._unselected() | own
+        return super()._unselected() | own | {"_peak": np.array([self.usual.se, 0, 0])}
 
     def _fit(self, eta: Values) -> Values:
         origin, unit = self.likeliest.estimate, self.unit
@@ -173,6 +165,7 @@ class CopasLikelihood(RandomEffects):
         found["_pooled"] = origin + self.sign * unit * found["_pooled"]
         found["_profile"][:, 0] = origin + self.sign * unit * found["_profile"][:, 0]
         found["_profile"][:, 1] *= unit
+        found["_peak"][:, :2] *= unit
         found["_se"] *= unit
         found["tau"] *= unit
         found["_loglik"] -= len(self.studies) * np.log(unit)

@@ -11,7 +11,6 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
-from bayes_sens._engine.blocks import standard_errors
 from bayes_sens._engine.intervals import critical_value
 from bayes_sens._engine.newton import covariance_root, maximise
 
@@ -20,6 +19,7 @@ BOUNDARY = 0.99  # Beyond this correlation the curvature says little about the e
 # The correlations at which the likelihood is profiled. Each end is also tried with tau near zero.
 ANGLES = np.arcsin([-1, -1, -0.85, -0.45, 0, 0.45, 0.75, 0.93, 1, 1])
 LOW_TAU = np.isin(np.arange(len(ANGLES)), [0, len(ANGLES) - 1])
+TRUSTED_ANGLE = 0.3  # How far from its peak the likelihood is taken to be quadratic.
 CACHED = 8000  # Array elements in one piece of an evaluation.
 
 
@@ -147,11 +147,12 @@ class Surface:
         return (log_chance + 0.5 * (np.log(total) - square) - xp.LOG_ROOT_TWO_PI).sum(1)
 
     def climb(self, start: Array, tolerance: float) -> tuple[Array, Array, Array]:
-        """Return the peaks, their heights and the standard errors of the mean."""
+        """Return the peaks, their heights and the covariances of the mean and the angle."""
         x, height, hessian = maximise(
             self.height, start, self.derivatives, tolerance=tolerance, radius=0.5
         )
-        return x, height, standard_errors(covariance_root(-hessian))[:, 0]
+        root = covariance_root(-hessian)[:, [0, 2]]
+        return x, height, root @ root.swapaxes(1, 2)
 
 
 def fit(
@@ -168,20 +169,20 @@ def fit(
     taus = np.broadcast_to(np.where(LOW_TAU, 0.02, max(tau, 0.25)), angles.shape)
     tried = free[:, None] | (np.arange(len(ANGLES)) < 2)
     x = np.stack([np.zeros(angles.shape), taus, angles], axis=-1)
-    height, errors = np.full(angles.shape, -np.inf), np.zeros(angles.shape)
+    height, spread = np.full(angles.shape, -np.inf), np.zeros((*angles.shape, 2, 2))
 
     def climb(start: Array, rows: Array, move: bool, tolerance: float) -> tuple[Array, ...]:
         return Surface(effect, se, propensity, rows, move).climb(start, tolerance)
 
     x[tried, 0] = _starting_means(effect, se, propensity, point[tried], x[tried])
-    x[tried], height[tried], errors[tried] = climb(x[tried], point[tried], False, 5e-3)
+    x[tried], height[tried], spread[tried] = climb(x[tried], point[tried], False, 5e-3)
 
     # Every peak of the profile that could turn out highest is followed to its top.
     inner = np.pad(height[:, 2:-2], ((0, 0), (1, 1)), constant_values=-np.inf)
     peak = np.ones(height.shape, dtype=bool)
     peak[:, 2:-2] = (inner[:, 1:-1] >= inner[:, :-2]) & (inner[:, 1:-1] >= inner[:, 2:])
     peak &= height > height.max(1, keepdims=True) - 1
-    tops, top_height, top_errors = x.copy(), np.full(angles.shape, -np.inf), errors.copy()
+    tops, top_height, top_spread = x.copy(), np.full(angles.shape, -np.inf), spread.copy()
     for move in (True, False):
         chosen = peak & (free == move)[:, None]
         if chosen.any():
@@ -190,27 +191,33 @@ def fit(
             start[:, 1] = np.maximum(np.abs(start[:, 1]), 0.005)
             start[:, 2] = np.clip(start[:, 2], -1.55, 1.55) if move else start[:, 2]
             result = climb(start, point[chosen], move, 1e-10)
-            tops[chosen], top_height[chosen], top_errors[chosen] = result
+            tops[chosen], top_height[chosen], top_spread[chosen] = result
     best = (np.arange(count), top_height.argmax(1))
-    top, loglik, error = tops[best], top_height[best], top_errors[best]
+    top, loglik, covariance = tops[best], top_height[best], top_spread[best]
+    error, angle_se = np.sqrt(covariance[:, 0, 0]), np.sqrt(covariance[:, 1, 1])
+    shift = np.abs(covariance[:, 0, 1]) / angle_se
+    at_angle = np.column_stack([spread[..., 0, 0], np.maximum(error**2 - shift**2, 0)])
 
     points = np.concatenate([np.where(tried[..., None], x, top[:, None]), top[:, None]], axis=1)
     deficit = 2 * np.maximum(loglik[:, None] - np.column_stack([height, loglik]), 0)
     # A sharp edge in the density makes the curvature far exceed the real information.
     floor = (1 / (se**2 + points[..., 1:2] ** 2)).sum(-1) ** -0.5
-    errors = np.maximum(np.column_stack([errors, np.where(free, 0, error)]), floor)
-    profile = np.stack([points[..., 0], errors, deficit], axis=1)
+    errors = np.maximum(np.sqrt(at_angle), floor)
+    profile = np.stack([points[..., 0], errors, np.sqrt(np.minimum(deficit, 1e12))], axis=1)
+    order = np.sin(points[..., 2]).argsort(axis=1, kind="stable")
+    profile = np.take_along_axis(profile, order[:, None], axis=2)
     fitted = MOST_RHO * np.sin(top[:, 2])
     boundary = np.abs(fitted) > BOUNDARY
     critical = critical_value(0.95)
     lower, upper = profile_limits(profile, np.array(critical))
     error = np.where(boundary, np.maximum((upper - lower) / (2 * critical), usual_se), error)
-    profile[:, 1, -1] = np.where(boundary, error, profile[:, 1, -1])
+    held_error = np.where(free, errors[:, -1], error)
     return {
         "_pooled": top[:, 0],
         "_se": error,
         "_loglik": loglik - propensity.log_chance.sum(1),
         "_profile": profile,
+        "_peak": np.column_stack([held_error, shift, TRUSTED_ANGLE / angle_se]),
         "tau": np.abs(top[:, 1]),
         "rho_fitted": fitted,
         "boundary": boundary,
@@ -229,10 +236,22 @@ def _starting_means(
 def profile_limits(profile: Array, critical: Array) -> tuple[Array, Array]:
     """Return the ends of the means that a likelihood-ratio test accepts at some correlation.
 
-    ``profile`` holds, for each point and correlation, the mean, its standard error, and twice the
-    shortfall of the log likelihood from its maximum.
+    ``profile`` holds, for each point and rising correlation, the mean, its standard error, and the
+    root of the likelihood-ratio statistic. All three are close to linear between correlations.
     """
-    mean, se, deficit = profile.swapaxes(0, 1)
-    room = critical[..., None] ** 2 - deficit
+    between = profile[..., :-1, None] + np.diff(profile)[..., None] * np.linspace(0, 1, 9)
+    mean, se, root = between.reshape(len(profile), 3, -1).swapaxes(0, 1)
+    room = critical[..., None] ** 2 - root**2
     reach = np.where(room >= 0, se * np.sqrt(np.maximum(room, 0)), -np.inf)
     return (mean - reach).min(-1), (mean + reach).max(-1)
+
+
+def local_margin(peak: Array, critical: Array) -> Array:
+    """Return how far the quadratic about the peak carries the mean, within the angle it serves.
+
+    ``peak`` holds the mean's standard error at a fixed angle, its shift for one standard error of
+    the angle, and how many of those are trusted. A sharp peak gives Wald's margin.
+    """
+    se, shift, trusted = peak.T
+    moved = np.minimum(critical * shift / np.hypot(shift, se), trusted)
+    return shift * moved + se * np.sqrt(np.maximum(critical**2 - moved**2, 0))

@@ -145,8 +145,7 @@ class RandomEffects(Block):
         return Fits(centre, errors[:, None] * np.eye(2), found["_loglik"], found)
 
     def log_likelihood(self, values: Values) -> Tensor:
-        total = self.log_densities(self.studies.effect, values).sum(-1)
-        return xp.where(self.possible(values), total, -np.inf)
+        return self.log_densities(self.studies.effect, values).sum(-1)
 
     def pointwise(self, values: Values) -> dict[str, Array] | None:
         return {"study_effect": self.log_densities(self.studies.effect, values)}

@@ -1,6 +1,7 @@
 """The usual random-effects analysis, and the classical checks for publication bias."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -90,7 +91,7 @@ def _likeliest_tau2(studies: Studies, restricted: bool) -> float:
     return max([0.0, *np.array(peaks).tolist()], key=height)
 
 
-def egger_test(studies: Studies) -> dict[str, float]:
+def egger_test(studies: Studies) -> dict[str, Any]:
     """Regress the standardised effects on precision, and test the intercept."""
     precision, dof = 1 / studies.se, len(studies) - 2
     if dof < 1 or np.ptp(precision) <= 1e-9 * precision.max():
@@ -137,7 +138,7 @@ def unpublished_for(usual: Pooled, bias: float) -> float:
         return 0.0
     if target > 30:
         return np.inf  # More than 1e190 studies.
-    probit = np.float64(optimize.brentq(lambda z: xp.mills(z) - target, -31, 30))
+    probit = np.asarray(optimize.brentq(lambda z: xp.mills(z) - target, -31, 30))
     return float(len(usual.studies) * special.ndtr(-probit) / special.ndtr(probit))
 
 

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, Locator, LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
 from bayes_sens._engine import arguments
@@ -19,7 +17,7 @@ from bayes_sens._errors import InputError
 from bayes_sens._results.fit import Fit
 from bayes_sens.meta._analysis import MetaAnalysis
 from bayes_sens.meta._storage import as_arguments, funnel_grid
-from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain
+from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, legend, plain, ratio_axis
 
 type Source = MetaAnalysis | Fit
 
@@ -53,23 +51,22 @@ def forest(source: Source, *, level: float = 0.95, ax: Axes | None = None) -> Ax
     rank = np.arange(len(studies)) if labelled else studies.variance.argsort().argsort()
     rows, gap = -rank * lines / len(studies), 1.3 if labelled else 3
     margin, colour = critical_value(level) * studies.se, COLOURS["bounds"]
-    ax.hlines(
-        rows, studies.effect - margin, studies.effect + margin, colour, lw=0.3 + 0.7 * labelled
-    )
+    effect, lower, upper = _shown(problem, studies.effect + np.outer([0, -1, 1], margin))
+    ax.hlines(rows, lower, upper, colour, lw=1 if labelled else 0.3)
     sizes = 6 + 50 * weights / weights.max() if labelled else 2
-    ax.scatter(
-        studies.effect, rows, sizes, colour if labelled else "black", marker="s", zorder=3, lw=0
-    )
+    ax.scatter(effect, rows, sizes, colour if labelled else "black", marker="s", zorder=3, lw=0)
     below = -lines - gap * (0.5 + np.arange(len(summaries)))
-    for row, ((centre, lower, upper), shade) in zip(below, summaries.values(), strict=True):
-        ax.fill([lower, centre, upper, centre], row + gap * np.array([0, 0.35, 0, -0.35]), shade)
-    ax.axvline(0, color="0.5", lw=0.8, zorder=0)
+    for row, (summary, shade) in zip(below, summaries.values(), strict=True):
+        ax.fill(
+            _shown(problem, summary[[1, 0, 2, 0]]), row + gap * np.array([0, 0.35, 0, -0.35]), shade
+        )
+    ax.axvline(_shown(problem, 0), color="0.5", lw=0.8, zorder=0)
     shown = slice(None) if labelled else slice(0)
     names = [plain(label) for label in [*problem._labels[shown], *summaries]]
     ax.set_yticks([*rows[shown], *below], names, fontsize=8)
     ax.tick_params(axis="y", length=0)
     ax.set_ylim(below[-1] - gap, 1)
-    _effect_axis(ax.xaxis, problem)
+    _effect_axis(ax, "x", problem)
     return ax
 
 
@@ -101,7 +98,7 @@ def funnel(
     held = arguments.held_values(problem.parameters, given)
     eta = {name: problem.parameters[name].stand_in([value]) for name, value in held.items()}
     effect, se = funnel_grid(usual)
-    ax = axes(ax, (6.8, 4.8))
+    ax, across = axes(ax, (6.8, 4.8)), _shown(problem, effect)
     if row.get("unpublished", 0) > 0:
         pooled, tau = likelihood.solve(eta).centre[0]
         values = {name: v[0] for name, v in eta.items()} | {"pooled": pooled, "tau": tau}
@@ -109,19 +106,31 @@ def funnel(
         # The Copas model says nothing of studies more precise than any that was seen.
         within = np.clip(se, usual.studies.se.min(), None) if "boundary" in row else se
         chance = likelihood.chance(*np.meshgrid(effect, within), values)
-        shading = ax.pcolormesh(effect, se, chance, cmap=SHADES, vmin=0, vmax=1, rasterized=True)
+        shading = ax.pcolormesh(across, se, chance, cmap=SHADES, vmin=0, vmax=1, rasterized=True)
         kind = "Chance" if "boundary" in row else "Relative chance"
         ax.figure.colorbar(shading, ax=ax, label=f"{kind} of publication")
-        ax.axvline(pooled, color=COLOURS["posterior"], label="Corrected for selection")
-    ax.axvline(usual.estimate, color=COLOURS["ignorable"], ls="--", lw=1, label="Usual estimate")
+        ax.axvline(
+            _shown(problem, pooled), color=COLOURS["posterior"], label="Corrected for selection"
+        )
+    ax.axvline(
+        _shown(problem, usual.estimate),
+        color=COLOURS["ignorable"],
+        ls="--",
+        lw=1,
+        label="Usual estimate",
+    )
     margin = critical_value(0.95) * np.sqrt(se**2 + usual.tau2)
-    edges = ax.plot(usual.estimate + np.outer(margin, [-1, 1]), se, ":", color="0.3", lw=1)
+    edges = ax.plot(
+        _shown(problem, usual.estimate + np.outer(margin, [-1, 1])), se, ":", color="0.3", lw=1
+    )
     edges[0].set_label("95% of studies, if unselected")
     size = np.clip(2000 / len(usual.studies), 3, 22)
-    ax.scatter(usual.studies.effect, usual.studies.se, size, "black", zorder=3, lw=0)
-    ax.set(xlim=(effect[0], effect[-1]), ylim=(se[-1], 0), ylabel="Standard error")
-    _effect_axis(ax.xaxis, problem)
-    _legend(ax, ax.get_legend_handles_labels()[0])
+    ax.scatter(
+        _shown(problem, usual.studies.effect), usual.studies.se, size, "black", zorder=3, lw=0
+    )
+    ax.set(xlim=(across[0], across[-1]), ylim=(se[-1], 0), ylabel="Standard error")
+    _effect_axis(ax, "x", problem)
+    legend(ax)
     return ax
 
 
@@ -158,7 +167,8 @@ def copas_contour(
         )
         lines.set_linestyle(style["ls"])
         # The two sets of labels keep to different parts of their lines.
-        spots = [path.vertices for path in lines.get_paths() if len(path.vertices) > 8]
+        paths = (np.asarray(path.vertices) for path in lines.get_paths())
+        spots = [vertices for vertices in paths if len(vertices) > 8]
         depth = 0.45 if style["ls"] == "-" else 0.15
         gaps = [np.abs((1 - v[:, 1]) / (1 - v[:, 0]).clip(0.01) - depth) for v in spots]
         if spots:
@@ -166,7 +176,7 @@ def copas_contour(
             ax.clabel(lines, fmt="%g", fontsize=8, manual=places)
         handles.append(Line2D([], [], label=label, **style))
 
-    shown = np.exp(grid["estimate"]) if problem._ratio else grid["estimate"]
+    shown = _shown(problem, grid["estimate"])
     contours(shown, 7, _effect_name(problem), color=COLOURS["ignorable"], ls="-", lw=1.2)
     counts = [float(f"{share * len(problem._labels):.1g}") for share in (0.2, 0.6, 2, 6)]
     contours(grid["unpublished"], counts, "Unpublished studies", color=PALETTE[0], ls="--", lw=0.8)
@@ -174,14 +184,14 @@ def copas_contour(
     if (room > 0).any():
         shade = {"alpha": 0.2, "zorder": 0}
         ax.contourf(chances, chances, room, [0, np.inf], colors=COLOURS["tipping"], **shade)
-        label = f"Interval includes {np.exp(value) if problem._ratio else value:g}"
+        label = f"Interval includes {_shown(problem, value):g}"
         handles.append(Patch(color=COLOURS["tipping"], alpha=0.2, lw=0, label=label))
     if grid["boundary"].any():
         flags = (1.0 * grid["boundary"]).where(grid["estimate"].notnull())
         ax.contourf(chances, chances, flags, [0.5, 1.5], colors="0.85", zorder=-1)
         handles.append(Patch(color="0.85", lw=0, label="Correlation at ±1"))
     if isinstance(source, Fit):
-        handles.append(_dots(ax, source, names[1], names[0]))
+        handles.append(_dots(ax, source.draws(names[1]), source.draws(names[0])))
     ax.plot([0, 1], [0, 1], color="0.7", lw=0.8)
     ax.set(xlim=(0.05, 1), ylim=(0.05, 1))
     ax.set_xlabel("Chance that the least precise study is published")
@@ -218,7 +228,8 @@ def confounding_intervals(
     -------
     matplotlib.axes.Axes
     """
-    problem, is_fit = _problem(source), isinstance(source, Fit)
+    problem = _problem(source)
+    is_fit = isinstance(source, Fit)
     if "rho" not in problem.parameters:
         raise InputError("This plot needs bs.meta.Confounding among the biases.")
     if efficiency is None:
@@ -236,23 +247,25 @@ def confounding_intervals(
     }
     handles: list[Any] = []
     for name, (label, colour, style) in styles.items():
-        limits = table.loc[name, ["lower", "upper"]]
+        limits = _shown(problem, table.loc[name, ["lower", "upper"]])
         handles.append(ax.plot(limits.index, limits.values, style, color=colour, label=label)[0])
-    for limit in _usual(problem, level, "wald")[1:]:
+    for limit in _shown(problem, _usual(problem, level, "wald")[1:]):
         usual = ax.axhline(limit, color=COLOURS["ignorable"], ls=":", lw=1, label="Usual interval")
         handles[3:] = [usual]
-    ax.axhline(0, color="0.5", lw=0.8, zorder=0)
+    ax.axhline(_shown(problem, 0), color="0.5", lw=0.8, zorder=0)
     ax.margins(x=0)
     if is_fit:
         span, shade = ax.get_xlim(), {"color": COLOURS["posterior"], "alpha": 0.12, "lw": 0}
         handles.append(
-            ax.axhspan(*_posterior(source, level)[1:], label="Credible interval", **shade)
+            ax.axhspan(
+                *_shown(problem, _posterior(source, level)[1:]), label="Credible interval", **shade
+            )
         )
-        handles.append(_dots(ax, source, "rho", "effect"))
+        handles.append(_dots(ax, source.draws("rho"), _shown(problem, source.draws("effect"))))
         ax.set_xlim(span)
     ax.set_xlabel(f"Correlation of exposure and confounder, at efficiency {efficiency:.2g}")
-    _effect_axis(ax.yaxis, problem)
-    _legend(ax, handles)
+    _effect_axis(ax, "y", problem)
+    legend(ax, 3, handles)
     return ax
 
 
@@ -272,35 +285,22 @@ def _posterior(fit: Fit, level: float) -> Array:
     return np.append(draws.mean(), np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]))
 
 
-def _dots(ax: Axes, fit: Fit, x: str, y: str) -> Any:
-    draws = np.array([fit.draws(name).values.ravel() for name in (x, y)])
+def _dots(ax: Axes, x: Any, y: Any) -> Any:
+    draws = np.array([x.values.ravel(), y.values.ravel()])
     shown = draws[:, :: max(1, draws.shape[1] // MOST_DOTS)]
     style = {"color": COLOURS["posterior"], "alpha": 0.4, "ms": 4, "mew": 0, "zorder": 1}
     return ax.plot(*shown, ".", label="Posterior draws", **style)[0]
-
-
-def _legend(ax: Axes, handles: list[Any]) -> None:
-    place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
-    ax.legend(handles=handles, frameon=False, fontsize=8, columnspacing=1.2, **place)
 
 
 def _effect_name(problem: MetaAnalysis) -> str:
     return "Ratio" if problem._ratio else "Effect"
 
 
-def _effect_axis(axis: Axis, problem: MetaAnalysis) -> None:
-    axis.set_label_text(_effect_name(problem))
+def _shown(problem: MetaAnalysis, effect: Any) -> Any:
+    return np.exp(effect) if problem._ratio else effect
+
+
+def _effect_axis(ax: Axes, which: str, problem: MetaAnalysis) -> None:
+    ax.set(**{f"{which}label": _effect_name(problem)})
     if problem._ratio:
-        axis.set_major_locator(_RoundRatios())
-        axis.set_major_formatter(FuncFormatter(lambda log, _: f"{np.exp(log):.4g}"))
-
-
-class _RoundRatios(Locator):
-    """Puts ticks at round ratios, on an axis that holds their logs."""
-
-    def __call__(self) -> Any:
-        low, high = np.sort(self.axis.get_view_interval()).clip(-300, 300)  # pyright: ignore
-        wide = LogLocator(subs=(1, 2, 5) if high - low < 8 else (1,), numticks=12)
-        narrow = MaxNLocator(9, steps=[1, 2, 5, 10])
-        ticks = (narrow if high - low < 1.7 else wide).tick_values(np.exp(low), np.exp(high))
-        return np.log([tick for tick in ticks if tick > 0])
+        ratio_axis(ax, which)

@@ -1,4 +1,4 @@
-"""Meta-analysis, against plain PyMC and R's metafor."""
+"""Meta-analysis, against plain PyMC and R's metafor (which needs numDeriv)."""
 
 import subprocess
 
