@@ -132,7 +132,7 @@ class Contract:
 
     def test_the_pymc_model_derives_the_same_quantities(self, fit):
         model, posterior = fit.model, fit.idata["posterior"]
-        with pytensor.config.change_flags(linker="py", optimizer="None"):
+        with pytensor.config.change_flags(linker="py"):
             derived = pytensor.function(
                 model.free_RVs, model.deterministics, mode=xp.INTERPRETED, on_unused_input="ignore"
             )
