@@ -181,8 +181,8 @@ class Family(ABC):
     @cached_property
     def _restricted(self) -> bool:
         """Whether the identified variables rule out some sensitivity parameter values."""
-        nulls = {name: np.float64(p.null) for name, p in self._parameters.items()}
-        return self._is_allowed(self._fitted | nulls) is not True
+        fitted = {name: np.asarray(v)[None] for name, v in self._fitted.items()}
+        return self._is_allowed(fitted | self._nulls(1)) is not True
 
     def _confined(self, values: Values, eta: Values) -> Values:
         """Move each sensitivity parameter to the nearest value that the variables allow."""
