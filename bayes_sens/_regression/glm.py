@@ -73,12 +73,15 @@ class BinaryRegression(RowLikelihood):
         """The maximum-likelihood estimates."""
         return self.fitted.centre[0]
 
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        """Return each row's number of events."""
+        name = self.parts[0].name
+        return {name: ((f"{name}_dim_0",), (self.weights * self.outcome).astype(int))}
+
     def observe(self, values: Values) -> None:
+        """Observe each row's number of events."""
         index = xp.dot(values[self.name], self.design.T)
         if self.link == "probit":
             index = xp.log_ndtr(index) - xp.log_ndtr(-index)
-        if (self.weights % 1).any():
-            return super().observe(values)
-        successes = self.weights * self.outcome
-        pm.Binomial(self.parts[0].name, self.weights.astype(int), logit_p=index, observed=successes)
-        return None
+        ((name, (_, events)),) = self.observed().items()
+        pm.Binomial(name, self.weights.astype(int), logit_p=index, observed=events)

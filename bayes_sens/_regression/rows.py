@@ -70,14 +70,17 @@ class Rows:
         """Cut the rows into runs short enough to stay in the cache."""
         return xp.chunks(len(self.weights), 1, ROWS_AT_ONCE)
 
-    def log_likelihoods(self, values: Values, parameters: Sequence[str], rows: slice) -> Tensor:
-        """Return the unweighted log likelihood of each of some rows."""
-        indices = [
+    def at(self, values: Values, rows: slice = slice(None)) -> list[Tensor]:
+        """Return the indices of some rows at given values of the unknowns."""
+        return [
             xp.column(values[name]) if design is None else xp.dot(values[name], design[rows].T)
             for name, design in self.indices
         ]
+
+    def log_likelihoods(self, values: Values, parameters: Sequence[str], rows: slice) -> Tensor:
+        """Return the unweighted log likelihood of each of some rows."""
         given = [xp.column(values[name]) for name in parameters]
-        return self.density(*indices, *(column[rows] for column in self.data), *given)
+        return self.density(*self.at(values, rows), *(column[rows] for column in self.data), *given)
 
 
 class RowLikelihood(Block):
@@ -115,7 +118,9 @@ class RowLikelihood(Block):
         centre, se = self.fitted.centre[0], standard_errors(self.fitted.root[0])
         self.runaway = self._runaway()
         self.coords = {u.dimension: u.names for u in unknowns if u.dimension}
-        spots = [ends[i] if u.labels is None else self._places[u.name] for i, u in enumerate(unknowns)]
+        spots = [
+            ends[i] if u.labels is None else self._places[u.name] for i, u in enumerate(unknowns)
+        ]
         self.variables = tuple(
             weak_variable(u.name, centre[spot], se[spot], self.total, u.dimension)
             for u, spot in zip(unknowns, spots, strict=True)
@@ -196,14 +201,21 @@ class RowLikelihood(Block):
 
         ``clusters`` holds, for each set of rows, the rows' cluster numbers counted from zero.
         """
-        count = 1 + max(int(codes.max()) for codes in clusters)
-        totals = np.zeros((count, len(self._origin)))
+        totals = self.cluster_influence(clusters)
+        root, dof = cluster_root(totals), len(totals) - 1
+        return NormalEstimates(self.variables, self.coords, self.fitted.centre[0], root, dof)
+
+    def cluster_influence(
+        self, clusters: Sequence[Array], eta: Values | None = None, solution: Solution | None = None
+    ) -> Array:
+        """Return the total `influence` of each cluster that has rows."""
+        present = np.unique(np.concatenate(clusters))
+        totals = np.zeros((present[-1] + 1, len(self._origin)))
         for k, (part, codes) in enumerate(zip(self.parts, clusters, strict=True)):
             for rows in part.pieces():
-                np.add.at(totals, codes[rows], part.weights[rows, None] * self.influence(rows, k))
-        used = len(np.unique(np.concatenate(clusters)))
-        root = cluster_root(totals, used)
-        return NormalEstimates(self.variables, self.coords, self.fitted.centre[0], root, used - 1)
+                own = self.influence(rows, k, eta, solution)
+                np.add.at(totals, codes[rows], part.weights[rows, None] * own)
+        return totals[present]
 
     def _natural(self, z: Array) -> Array:
         return self._origin + z @ self._basis.T
@@ -307,7 +319,9 @@ class RowLikelihood(Block):
             if max(moves) > RUNAWAY:
                 spans = np.max([np.ones(1) if d is None else np.ptp(d, axis=0) for d in designs], 0)
                 shares = np.abs(own) * spans
-                moving = shares >= 0.05 * shares.max() if shares.max() > 1e-3 * RUNAWAY else own != 0
+                moving = (
+                    shares >= 0.05 * shares.max() if shares.max() > 1e-3 * RUNAWAY else own != 0
+                )
                 names += [unknown.names[i] for i in np.flatnonzero(moving)]
         return names
 
@@ -321,8 +335,9 @@ def triangular_root(design: Array, weights: Array, start: Array | None = None) -
     return triangle
 
 
-def cluster_root(totals: Array, count: int) -> Array:
-    """Return a root of the sandwich covariance, from the total influence of ``count`` clusters."""
+def cluster_root(totals: Array) -> Array:
+    """Return a root of the sandwich covariance, from the total influence of each cluster."""
+    count = len(totals)
     if count <= totals.shape[1]:
         raise InputError(
             f"cluster has {count} clusters, too few for the covariance of {totals.shape[1]} "
