@@ -54,7 +54,7 @@ def find_region(
 
     ``screened`` names the parameters that are confined to what the likelihood does not reject.
     """
-    box, count = Box(problem.parameters, spans), len(problem.estimands)
+    box, count = Box(problem._parameters, spans), len(problem.estimands)
     costly = bool(set(problem._informed) & set(box.free))
     points, gap = design(len(box.free), coarse=costly)
     precision = 1e-5 if screened and len(box.free) == 1 else 2e-3 if costly else 1e-4

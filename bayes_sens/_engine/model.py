@@ -83,7 +83,7 @@ def _declare_block(block: Block, priors: PriorSet, nulls: Values) -> Values:
 
 
 def _declare_parameters(entry: Entry, limits: dict[str, tuple]) -> Values:
-    prior, name = entry.prior, stored_name(entry.label)
+    prior, name = entry.prior, entry.variable
     if len(entry.names) == 1 and entry.names[0] in limits and isinstance(prior, Stated):
         return entry.split(prior.declare_within(name, *limits[entry.names[0]]))
     if len(entry.names) == 1:

@@ -8,7 +8,6 @@ import pymc as pm
 from bayes_sens._engine.direct import Sample
 from bayes_sens._engine.prior_set import PriorSet
 from bayes_sens._engine.priors import Fixed
-from bayes_sens._engine.terms import stored_name
 
 
 def sample_by_nuts(
@@ -40,7 +39,7 @@ def sample_by_nuts(
         if isinstance(entry.prior, Fixed):
             x = entry.prior.draw(rng, chains * draws).reshape(chains, draws, *entry.prior.shape)
         else:
-            x = np.asarray(trace["posterior"][stored_name(entry.label)])
+            x = np.asarray(trace["posterior"][entry.variable])
         values |= entry.split(x)
     stats = {str(k): v.values for k, v in trace["sample_stats"].data_vars.items() if v.ndim == 2}
     return Sample(values, "nuts", stats, acceptance=np.nan, allowed_mass=np.nan)

@@ -10,7 +10,7 @@ import pymc as pm
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.blocks import Variable
 from bayes_sens._engine.priors import Fixed, Prior, as_prior
-from bayes_sens._engine.terms import Parameter
+from bayes_sens._engine.terms import Parameter, stored_name
 from bayes_sens._errors import InputError, listing
 
 type Priors = Mapping[Any, Any]
@@ -28,6 +28,12 @@ class Entry:
     def label(self) -> str:
         """The names as one string."""
         return ", ".join(self.names)
+
+    @property
+    def variable(self) -> str:
+        """Its name in the model. nutpie cannot sample a vector whose name holds a comma."""
+        joint = "_and_".join(self.names).replace(",", ";")
+        return stored_name(joint if len(self.names) > 1 else self.names[0])
 
     def split(self, x: Any) -> Values:
         """Name the parts of a value of this prior."""

@@ -11,6 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.direct import Sample, sample_directly
 from bayes_sens._engine.model import build_model
@@ -118,12 +119,16 @@ class Posterior:
     @cached_property
     def prior_values(self) -> Values:
         """Draws from the prior, and the quantities that they imply."""
-        problem, parameters = self.problem, self.problem.parameters
-        count = int(np.clip(2e7 / problem._cost, 100, PRIOR_DRAWS))
-        values = self.priors.draw(self.priors.entries, self.rng("prior"), count)
-        eta = {name: values[name] for name in parameters}
+        problem, rng = self.problem, self.rng("prior")
+        eta = self.priors.draw(problem.parameters, rng, PRIOR_DRAWS)
+        # Where preparing a draw is costly, a few are made and each is used several times.
+        prepares = len(self.identified) > len(problem._variables)
+        count = int(np.clip(5e4 / problem._cost, 25, PRIOR_DRAWS)) if prepares else PRIOR_DRAWS
+        values = self.priors.draw([v.name for v in problem._variables], rng, count)
         with np.errstate(all="ignore"):
-            derived = self.derive(values | problem._confined(values, eta)) | eta
+            values = xp.take(problem._prepare(values), np.arange(PRIOR_DRAWS) % count)
+            quantities = problem._in_chunks(problem._quantities, values | problem._confined(values, eta))
+        derived = values | eta | quantities
         usable = np.isfinite(problem._stack(derived)).all(1)
         return {name: v[usable] for name, v in derived.items()}
 
@@ -142,7 +147,7 @@ class Posterior:
         for entry in self.priors.covering(problem.parameters):
             if len(entry.names) > 1:
                 joint = np.stack([values[name] for name in entry.names], axis=-1)
-                label = stored_name(entry.label)
+                label = entry.variable
                 joint = joint.reshape(chains, -1, len(entry.names))
                 variables[label] = (("chain", "draw", f"{label}_dim_0"), joint)
                 coords[f"{label}_dim_0"] = list(entry.names)
