@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import bayes_sens as bs
+from bayes_sens import e_value
 from bayes_sens._regression.benchmarking import Strength
-from bayes_sens._regression.e_values import e_value
-from bayes_sens.plot._confounder import confounder_contours
+from bayes_sens.plot import confounder_contours
 
 AT = {"rho": 0.3, "rho_outcome": 0.4}
 PRIORS = {"rho": pm.Normal.dist(0.1, 0.2), "rho_outcome": pm.Uniform.dist(0, 0.6)}

@@ -103,7 +103,7 @@ class TestLinearMisclassification(Contract):
 
 
 class TestLogisticMisclassification(Contract):
-    priors, fixed = beta_priors(RATES), RATES
+    priors, fixed, nuts = beta_priors(RATES), RATES, False
 
     def make(self):
         return bs.MeasurementError("y ~ w + g", study(binary=True), "w", family="binomial")

@@ -129,8 +129,12 @@ class MeasurementError(Problem):
         return self._error.allowed(values)
 
     def _feasible(self, values: Values) -> Tensor:
-        if xp.is_symbolic(*values.values()):
-            return self._error.feasible(values) if len(self.parameters) > 1 else True
+        return self._exists(values) if len(self.parameters) > 1 else True
+
+    def _exists(self, values: Values) -> Tensor:
+        """Say whether any error-free data fit these values."""
+        if xp.is_symbolic(*values.values()) or values["beta"].ndim == 1:
+            return self._error.feasible(values)
         found = self._in_chunks(lambda v: {"": xp.column(self._error.feasible(v))}, values)
         return found[""][..., 0] > 0
 
@@ -150,10 +154,10 @@ class MeasurementError(Problem):
         eta = super()._confined(values, eta)
         if len(eta) == 1:
             return eta
-        share = 1.0 * self._feasible(values | eta)
+        share = 1.0 * self._exists(values | eta)
         for halving in range(1, 1 if self._usual.binary else 13):
             trial = np.minimum(share + 0.5**halving, 1)
-            share = np.where(self._feasible(values | self._towards_null(eta, trial)), trial, share)
+            share = np.where(self._exists(values | self._towards_null(eta, trial)), trial, share)
         return self._towards_null(eta, share)
 
     def _linearise(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:
@@ -170,7 +174,7 @@ class MeasurementError(Problem):
         else:
             with np.errstate(invalid="ignore"):
                 estimate, root = super()._linearise(eta, solutions)
-            estimate[~self._feasible(self._estimates | eta)] = np.nan
+            estimate[~self._exists(self._estimates | eta)] = np.nan
         # Beside a pole, a step of the differences can cross it.
         root = np.where(np.isnan(root), np.inf, root)
         return estimate, np.where(np.isnan(estimate)[..., None], np.nan, root)
@@ -188,7 +192,7 @@ class MeasurementError(Problem):
             {k: np.clip(v, *box.spans[k]) for k, v in self._towards_null(eta, share).items()}
             for share in (1 + NEAR_EDGE, 1 - NEAR_EDGE)
         )
-        at_edge = ~self._feasible(self._estimates | beyond).reshape(2, count)
+        at_edge = ~self._exists(self._estimates | beyond).reshape(2, count)
         if not at_edge.any():
             return region
         inner = self._point(within).estimate.reshape(2, count, count).diagonal(axis1=1, axis2=2)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pytensor.gradient import disconnected_grad
 from pytensor.tensor import linalg
 
 from bayes_sens._engine import arrays as xp
@@ -147,7 +148,9 @@ class LogisticMisclassification(ErrorModel):
 
     def feasible(self, values: Values) -> Tensor:
         """Say whether the corrected score equations have a maximum."""
-        return self._solve(values)[2]
+        # A yes or no has no gradient; saying so spares PyTensor one through Newton's loop.
+        held = {k: disconnected_grad(v) if xp.is_symbolic(v) else v for k, v in values.items()}
+        return self._solve(held)[2]
 
     def linearise(self, fitted: Values, eta: Values, errors: Values) -> tuple[Array, Array]:
         """Return the estimates, and their change to first order under each set of ``errors``."""
