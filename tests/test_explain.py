@@ -28,7 +28,8 @@ def test_the_plebiscite_is_explained_with_the_published_bounds():
     np.testing.assert_allclose(stated, posterior, atol=5e-4)
     assert numbers("accounts for #%", text) == [round(100 * fit.ignorance().iloc[0, 2])]
     assert "above 0.5 is over 99%" in text
-    assert "never brings the confidence interval to 0.5" in text
+    assert "theta is above 0.5 does not tip" in text
+    assert "Moving beta_k alone never brings" in fit.explain(value=0.7)
     assert "needs a threshold" in fit.explain()
 
 
@@ -77,6 +78,12 @@ def test_a_parameter_without_effect_alone_is_moved_with_its_partner_set():
     assert tip == pytest.approx(exact, abs=6e-4)
     flat = problem.fit(priors | {"rho_outcome": 0}, random_seed=1).explain()
     assert "Moving rho" not in flat
+
+
+def test_a_mean_that_may_not_exist_is_flagged():
+    fit = shifted_mean().problem.fit({"delta": pm.Cauchy.dist(0, 5)}, random_seed=1)
+    assert "tails are so heavy" in fit.explain()
+    assert "tails" not in shifted_mean().explain()
 
 
 def test_fixed_and_absent_parameters_are_explained():

@@ -112,6 +112,13 @@ def test_the_region_of_ignorance_is_not_filled_in_to_its_convex_hull():
     assert corners[:, 0].min() < 0.7
 
 
+def test_two_estimands_that_coincide_give_a_line():
+    region = bs.plot.joint_region(shifted_mean(), ["mean", "Intercept"]).collections[0]
+    x, y = vertices(region).T
+    np.testing.assert_allclose(x, y, rtol=1e-5)
+    assert 0 < x.min() < x.max() < 25
+
+
 def test_an_unbounded_region_is_limited_by_the_prior_or_refused():
     problem = bs.MissingOutcome("bdi_8m ~ bdi_pre", bs.datasets.btheb())
     with pytest.raises(bs.InputError, match="ranges="):

@@ -64,7 +64,8 @@ def _same_problem(one: Fit, other: Fit, table: Table, other_table: Table) -> boo
     def names(fit: Fit) -> tuple:
         return fit._outline.title, list(fit._outline.estimands), list(fit._outline.parameters)
 
-    return names(one) == names(other) and all(
-        np.allclose(*(t.xs(method, level="method") for t in (table, other_table)), 1e-4, 0, True)
-        for method in ("ignorable", "uncertainty")
-    )
+    def agree(method: str) -> bool:
+        first, second = (t.xs(method, level="method").to_numpy() for t in (table, other_table))
+        return np.allclose(first, second, rtol=1e-4, atol=0, equal_nan=True)
+
+    return names(one) == names(other) and agree("ignorable") and agree("uncertainty")

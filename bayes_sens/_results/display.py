@@ -15,10 +15,11 @@ _CELL = "text-align:left;vertical-align:top;padding:0.15em 0.6em"
 
 
 def _parameter(parameter: Parameter) -> str:
-    usual = f"{show_numbers(parameter.null)} when the assumption holds"
-    usual = "estimated unless given" if parameter.optional else usual
+    null = (
+        "Estimated unless given" if parameter.optional else f"Null {show_numbers(parameter.null)}"
+    )
     low, high = (show_numbers(end) for end in parameter.range)
-    return f"{parameter.meaning.rstrip('.')} ({usual}; range {low} to {high})"
+    return f"{parameter.meaning.rstrip('.')}. {null}; range {low} to {high}."
 
 
 def sections(outline: Outline, priors: Mapping[str, str]) -> dict[str, Mapping[str, str]]:

@@ -2,9 +2,9 @@
 
 from html import escape
 from textwrap import fill
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._results import profiles
@@ -39,11 +39,12 @@ class Explanation:
         self.reader, self.fit = reader, reader.source
         self.estimand = reader.estimand(estimand)
         self.name, self.value = self.estimand.name, reader.threshold(self.estimand, value)
-        self.rows: pd.DataFrame = self.fit.compare(**reader.options).loc[self.name]
+        self.rows: Any = self.fit.compare(**reader.options).loc[self.name]
         self.level = level_text(reader.level)
         self.usual = float(self.rows["estimate"]["ignorable"])
         self.scale = Scale.of(self.estimand.ratio, *self._ends("ignorable"))
         self.informed = [k for k in reader.varying if k in reader.summary.attrs["informed"]]
+        self.screened = bool(set(reader.movable) & set(reader.summary.attrs["informed"]))
 
     def paragraphs(self) -> list[str]:
         """Return the answer without the prior, the answer with it, and where it tips."""
@@ -73,9 +74,7 @@ class Explanation:
     def _bounds(self) -> list[str]:
         low, high = self._ends("ignorance")
         names = [name for name, p in self.reader.parameters.items() if not p.optional]
-        kept = (
-            "do not reject" if set(names) & set(self.reader.summary.attrs["informed"]) else "allow"
-        )
+        kept = "do not reject" if self.screened else "allow"
         over = f"Over all values of {_listed(names)} that the data {kept}" if names else ""
         with_error = f"({self._between('uncertainty')} with sampling error)"
         if not names:
@@ -101,7 +100,7 @@ class Explanation:
     def _posterior(self) -> list[str]:
         reader, priors = self.reader, self.fit.priors
         stated = [
-            f"{label} ~ {_short_prior(text)}"
+            f"{label if label in reader.varying else f'({label})'} ~ {_short_prior(text)}"
             for label, text in priors.items()
             if any(label == name or name in label.split(", ") for name in reader.varying)
         ]
@@ -115,6 +114,8 @@ class Explanation:
             f"{given} posterior {mean} is {self.scale(draws.mean())}, with a {self.level} credible "
             f"interval of {self._between('posterior')}."
         ]
+        if draws.std() > 2 * np.subtract(*np.quantile(draws, [0.95, 0.05])):
+            said.append("Its tails are so heavy that the mean and the variance are unreliable.")
         if self.value is not None:
             side = "above" if self.usual >= self.value else "below"
             chance = np.mean(draws > self.value if side == "above" else draws < self.value)
@@ -148,46 +149,55 @@ class Explanation:
             return [f"A tipping point needs a threshold for {self.name}: give one as value=."]
         lower, upper = self._ends("ignorable")
         target, open_question = self.scale.exactly(value), lower <= value <= upper
+        least, greatest = self._ends("uncertainty")
+        side = "above" if self.usual > value else "below"
+        if (value < min(least, lower) or value > max(greatest, upper)) and not self.screened:
+            return [
+                f"The conclusion that {self.name} is {side} {target} does not tip: it holds, with "
+                f"sampling error, at every allowable value of {_listed(reader.movable)}."
+            ]
         said = [f"The usual interval already includes {target}."] if open_question else []
         names = [name for name in reader.movable if name in reader.varying] or reader.movable
-        if len(names) <= MOST_NAMED:
-            said += filter(None, (self._along(name, value, open_question) for name in names))
+        for name in names if len(names) <= MOST_NAMED else ():
+            said += [text for text in self._along(name, value, open_question) if text not in said]
         if len(reader.varying) > 1:
             said.append(self._jointly(value, open_question))
         return said
 
-    def _along(self, name: str, value: float, open_question: bool) -> str:
+    def _along(self, name: str, value: float, open_question: bool) -> list[str]:
         """Say where one parameter tips the estimate and the interval."""
         reader, parameter = self.reader, self.reader.parameters[name]
         held, target = reader.held([name], None), self.scale.exactly(value)
         needed = [reader.parameters[other] for other in parameter.needs]
         if needed and all(held.get(p.name, p.null) == p.null for p in needed):
-            return ""
+            return []
         curves = reader.curves(self.estimand, name, held)
         if np.isnan(curves(np.linspace(*reader.span(name), 50))).all():
-            return ""  # The others' values leave it no room to move.
+            return []  # The others' values leave it no room to move.
         estimate, interval = reader.tipping(curves, name, value)
-        start, opening = curves(np.array([origin(parameter)]))[:, 0], ""
+        start, opening = curves(np.array([origin(parameter)]))[:, 0], []
         others = f", with {settings(held)}," if held else " alone" * (len(reader.movable) > 1)
         includes = start[1] <= value <= start[2]
         moved_off = abs(start[0] - self.usual) > 0.01 * (start[2] - start[1])
         if moved_off and (not held or includes != open_question):
-            opening = (
-                f"At {settings({name: origin(parameter)} | held)} the estimate is "
-                f"{self.scale(start[0])} ({self.scale.between(*start[1:])}). "
+            place = settings({name: origin(parameter)} | held) if held else "the null values"
+            opening.append(
+                f"At {place} the estimate is {self.scale(start[0])} "
+                f"({self.scale.between(*start[1:])})."
             )
-        subject = f"{opening}Moving {name}{others}"
+        subject = f"Moving {name}{others}"
         if np.isnan(interval).all():
-            return f"{subject} never brings the confidence interval to {target}."
+            return [*opening, f"{subject} never brings the confidence interval to {target}."]
         reached = f"the estimate to {target}"
         if np.isnan(estimate).all():
             last = f"never brings {reached}"
         else:
             last = f"brings {reached} {self._at(name, estimate)}"
         if includes:
-            return f"{subject} {last}."
+            return [*opening, f"{subject} {last}."]
         first = f"brings the confidence interval to {target} {self._at(name, interval)}"
-        return f"{subject} {first}, {'but' if np.isnan(estimate).all() else 'and'} {last}."
+        link = "but" if np.isnan(estimate).all() else "and"
+        return [*opening, f"{subject} {first}, {link} {last}."]
 
     def _at(self, name: str, found: Array) -> str:
         """Write the crossings below and above the null, and the chance of passing one."""

@@ -79,6 +79,14 @@ class Fit:
         """The draws, as ArviZ takes them."""
         return self._posterior.tree()
 
+    @cached_property
+    def _draws(self) -> xr.Dataset:
+        """The posterior group alone, which spares drawing from the prior."""
+        source = self._posterior
+        if isinstance(source, Archive):
+            return source.groups["posterior"].to_dataset()
+        return source.dataset(source.values, source.shape[0])
+
     def _finding(self, function: Callable[..., Any], **arguments: Any) -> Any:
         return self._posterior.finding(function, **arguments)
 
@@ -86,7 +94,7 @@ class Fit:
         """Return the draws of an estimand or a sensitivity parameter, by chain and draw."""
         estimands = self._outline.estimands
         check_choice("name", name, [*estimands, *self._outline.parameters])
-        posterior = self.idata["posterior"].to_dataset()
+        posterior = self._draws
         if name in estimands and estimands[name].term is not None:
             return posterior["coef"].isel(term=estimands[name].term, drop=True).rename(name)
         return posterior[stored_name(name)].rename(name)

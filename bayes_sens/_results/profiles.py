@@ -144,7 +144,8 @@ def implied_by(problem: Problem, priors: PriorSet, rng: np.random.Generator) -> 
     """
     count = 1000 if problem._informed else 2000
     draws = problem._nulls(count) | priors.draw(priors.stated, rng, count)
-    allowed = np.broadcast_to(problem._is_allowed(problem._fitted | draws), count)
+    fitted = {name: np.asarray(v)[None] for name, v in problem._fitted.items()}
+    allowed = np.broadcast_to(problem._is_allowed(fitted | draws), count)
     eta = {k: np.concatenate([null, draws[k][allowed]]) for k, null in problem._nulls(1).items()}
     with np.errstate(all="ignore"):
         described = problem._implied(eta)

@@ -43,6 +43,12 @@ def origin(parameter: Parameter) -> float:
     return float(np.clip(np.nan_to_num(parameter.null), *parameter.range))
 
 
+def bulk(draws: Array) -> Span:
+    """Return the central 99% of some draws, less any heavy tails that would dwarf the rest."""
+    least, low, high, greatest = np.quantile(draws, [0.005, 0.1, 0.9, 0.995])
+    return float(max(least, 2 * low - high)), float(min(greatest, 2 * high - low))
+
+
 class Reader:
     """Fetches findings, and makes the default choices that all displays share."""
 
@@ -106,9 +112,12 @@ class Reader:
             if not -np.inf < low < high < np.inf:
                 raise InputError(f"The range of {name} is {given!r}; give a finite (low, high).")
             return low, high
-        reach = parameter.scale * (1 if name in self.varying else 3)
-        ends = [centre - reach, centre + reach]
-        ends += self.central(name, 0.99) if name in self.varying else []
+        reach, part = (1, 0.5) if name in self.varying else (3, 1)
+        room = np.minimum(
+            reach * parameter.scale, part * np.abs(np.subtract(parameter.range, centre))
+        )
+        ends = [centre - room[0], centre + room[1]]
+        ends += bulk(self.quantiles(name)) if name in self.varying else []
         if abs(self.fixed.get(name, np.inf) - centre) < parameter.reach:
             ends.append(centre + 1.2 * (self.fixed[name] - centre))
         # Estimates soar near a pole, and would flatten the rest of the picture.

@@ -63,16 +63,18 @@ def _page(reader: Reader, estimand: str | None, value: float | None) -> str:
     fit, outline = reader.source, reader.outline
     comparison = fit.compare(**reader.options)
     present = {k: v for k, v in METHODS.items() if k in comparison.index.unique("method")}
+    name = reader.estimand(estimand).name
+    comparison = comparison.loc[list(dict.fromkeys([name, *outline.estimands]))]
     described = display.sections(outline, fit.priors)
     parts = {
         "Findings": explain(reader, estimand, value)._repr_html_(),
-        "Figures": _figures(reader, reader.estimand(estimand).name, value),
+        "Figures": _figures(reader, name, value),
         "Data and assumptions": f"<p>{escape(sentence(outline.assumption))}</p>"
         + "".join(f"<h3>{k}</h3>{_listing(items)}" for k, items in described.items() if items),
         f"Comparison at the {level_text(reader.level)} level": _table(comparison)
         + f"<h3>Methods</h3>{_listing(present)}",
         "Imprecision and ignorance": _table(fit.ignorance(reader.level)),
-        "Diagnostics": _table(fit.diagnose(reader.level).dropna(axis=1, how="all")),
+        "Diagnostics": _diagnostics(fit.diagnose(reader.level)),
         "Reproducing this report": _listing(fit._record.sampling | fit._record.versions),
     }
     body = "\n".join(f"<h2>{heading}</h2>\n{content}" for heading, content in parts.items())
@@ -91,6 +93,15 @@ def _listing(items: Mapping[str, str]) -> str:
 
 def _table(table: Table) -> str:
     return f'<div class="scroll">{table.as_html(max_rows=None)}</div>'
+
+
+def _diagnostics(table: Table) -> str:
+    """Give the columns on the priors their own table, so that both fit a printed page."""
+    of_priors = table.columns.str.startswith("prior_")
+    moved = Table(table.loc[:, of_priors].dropna(how="all"))
+    moved.attrs = {}
+    heading = "<h3>How far the data moved each prior</h3>"
+    return _table(table.loc[:, ~of_priors]) + (heading + _table(moved) if len(moved) else "")
 
 
 def _figures(reader: Reader, estimand: str, value: float | None) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
 from bayes_sens._engine.arguments import check_interval
@@ -52,7 +53,9 @@ class Stretched(Prior):
     def declare(self, name: str, **options: Any) -> Tensor:
         """Declare the base prior, and stretch it."""
         x = self._stretch(self.base.declare(f"{name}_unstretched", **options))
-        pm.Potential(f"{name}_inside", pm.math.log(((x >= self.low) & (x <= self.high)).all()))
+        inside = ((x >= self.low) & (x <= self.high)).all()
+        penalty: Tensor = pt.where(inside, 0.0, -np.inf)
+        pm.Potential(f"{name}_inside", penalty)
         return pm.Deterministic(name, x)
 
 
@@ -76,7 +79,7 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
     """
     check_interval(level, "auto")
     problem = posterior.problem
-    entangled = bool(problem._informed or problem._allowed(problem._fitted))
+    entangled = bool(problem._informed) or problem._restricted
     if scales is None:
         scales = [0, 0.25, 0.5, 1, 1.5, 2] if entangled else np.linspace(0, 2, 17).tolist()
     values = np.full((3, len(scales), len(problem.estimands)), np.nan)

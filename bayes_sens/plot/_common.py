@@ -8,13 +8,21 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullLocator,
+    ScalarFormatter,
+    StrMethodFormatter,
+)
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.terms import Estimand, Parameter
 from bayes_sens._errors import InputError
 from bayes_sens._results import findings
 from bayes_sens._results.fit import Fit
+from bayes_sens._results.wording import brief
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -25,6 +33,7 @@ COLOURS = {
     "prior": PALETTE[2],
     "tipping": PALETTE[3],
 }
+LEGEND_WIDTH = 108  # Characters.
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
@@ -82,13 +91,26 @@ def ratio_axis(ax: Axes, which: str) -> None:
     axis.set_minor_locator(NullLocator())
 
 
+def whole_ticks(ax: Axes) -> None:
+    """Write each tick in full: a shared multiplier would collide with the labels and the legend."""
+    for axis in (ax.xaxis, ax.yaxis):
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            if 1e-4 < np.abs(axis.get_view_interval()).max() < 1e5:
+                axis.set_major_formatter(ScalarFormatter(useOffset=False))
+            else:
+                axis.set_major_locator(MaxNLocator(4))
+                axis.set_major_formatter(FuncFormatter(lambda x, _: brief(x, 10)))
+
+
 def legend(ax: Axes, columns: int = 2, handles: list[Any] | None = None) -> None:
     """Put the legend above the axes, where it can hide nothing."""
+    handles = handles or ax.get_legend_handles_labels()[0]
+    longest = max((len(line) for h in handles for line in h.get_label().splitlines()), default=0)
     ax.legend(
-        handles=handles or ax.get_legend_handles_labels()[0],
+        handles=handles,
         loc="lower center",
         bbox_to_anchor=(0.5, 1.0),
-        ncols=columns,
+        ncols=max(1, min(columns, LEGEND_WIDTH // (longest + 6))),
         frameon=False,
         fontsize="small",
     )

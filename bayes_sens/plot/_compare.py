@@ -16,7 +16,7 @@ from bayes_sens._results import comparison
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.reader import Reader, ranked
 from bayes_sens._results.wording import Scale, level_text, shown
-from bayes_sens.plot._common import COLOURS, axes, estimand_label, ratio_axis, wrapped
+from bayes_sens.plot._common import COLOURS, axes, estimand_label, ratio_axis, whole_ticks, wrapped
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -93,6 +93,7 @@ def compare(
     stated = table.attrs.get("level")
     thin = f"{level_text(stated)} intervals" if stated else "intervals with sampling error"
     ax.set_title(f"Thin: {thin}. Thick: ranges of the estimate.", size="small", color="0.3")
+    whole_ticks(ax)
     return ax
 
 

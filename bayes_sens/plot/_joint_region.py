@@ -17,7 +17,15 @@ from bayes_sens._engine.arrays import Array
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.reader import Reader
 from bayes_sens._results.wording import level_text, shown
-from bayes_sens.plot._common import COLOURS, axes, estimand_label, legend, plain, ratio_axis
+from bayes_sens.plot._common import (
+    COLOURS,
+    axes,
+    estimand_label,
+    legend,
+    plain,
+    ratio_axis,
+    whole_ticks,
+)
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -75,7 +83,7 @@ def joint_region(
     ]
     handles: list[Any] = []
     for radius, colour, width, label in regions:
-        pieces = placed(np.clip(region_pieces(table, radius), *supports))
+        pieces = placed(np.clip(_pieces(table, radius), *supports))
         ax.add_collection(PolyCollection(list(pieces), color=colour, lw=width, joinstyle="round"))
         handles.append(Patch(color=colour, label=label + suffix))
     if table.sizes["point"] == 1:
@@ -96,10 +104,11 @@ def joint_region(
             ratio_axis(ax, which)
     ax.set(xlabel=estimand_label(pair[0], 62), ylabel=estimand_label(pair[1], 50))
     legend(ax, 2, handles)
+    whole_ticks(ax)
     return ax
 
 
-def region_pieces(table: xr.Dataset, radius: float) -> Array:
+def _pieces(table: xr.Dataset, radius: float) -> Array:
     """Return polygons (piece, vertex, 2) whose union is that of the ellipses over the grid.
 
     Each is the convex hull of the ellipses at one cell's corners, so no gap opens between
@@ -108,12 +117,15 @@ def region_pieces(table: xr.Dataset, radius: float) -> Array:
     centre, covariance = table["centre"].values, table["covariance"].values
     known = np.isfinite(centre).all(1) & np.isfinite(covariance).all((1, 2))
     spread = np.ptp(centre[known], axis=0) + 4 * np.sqrt(np.diag(np.median(covariance[known], 0)))
+    unit = np.where(spread > 0, spread, 1)
     angles = np.linspace(0, 2 * np.pi, 72, endpoint=False)
-    directions = np.column_stack([np.cos(angles), np.sin(angles)]) / np.where(spread, spread, 1)
-    # An ellipse's farthest point in the direction u is its centre plus r V u / sqrt(u' V u).
-    pulled = directions @ np.nan_to_num(covariance)
-    length = np.sqrt(np.maximum((pulled * directions).sum(-1, keepdims=True), 1e-300))
-    outline = centre[:, None] + radius * pulled / length
+    directions = np.column_stack([np.cos(angles), np.sin(angles)]) / unit
+    # With V = RR', an ellipse's farthest point along u is r RR'u / |R'u| from its centre.
+    variances, vectors = np.linalg.eigh(np.nan_to_num(covariance) / np.outer(unit, unit))
+    root = unit[:, None] * vectors * np.sqrt(np.maximum(variances, 0))[:, None]
+    turned = directions @ root
+    turned /= np.maximum(np.linalg.norm(turned, axis=-1, keepdims=True), 1e-150)
+    outline = centre[:, None] + radius * turned @ root.swapaxes(1, 2)
     extent = np.where(known[:, None], (outline * directions).sum(-1), -np.inf)
     cells = _cells(table.attrs["grid"], len(centre))
     cells = cells[known[cells].any(1)]

@@ -13,7 +13,7 @@ from bayes_sens._engine.prior_set import Priors
 from bayes_sens._errors import InputError, check_choice
 from bayes_sens._results import profiles
 from bayes_sens._results.fit import Fit
-from bayes_sens._results.reader import Reader, origin, ranked
+from bayes_sens._results.reader import Reader, bulk, origin, ranked
 from bayes_sens._results.wording import brief, level_text, shown
 from bayes_sens.plot._common import (
     COLOURS,
@@ -23,13 +23,14 @@ from bayes_sens.plot._common import (
     legend,
     parameter_label,
     ratio_axis,
+    whole_ticks,
     wrapped,
 )
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
 
-MOST_ROWS = 20
+MOST_ROWS, MOST_SCALES = 20, 200
 
 
 def _fitted(fit: Fit, level: float = 0.95) -> Reader:
@@ -60,7 +61,7 @@ def prior_posterior(fit: Fit, parameter: str | None = None, *, ax: Axes | None =
     parameter = reader.varying[0] if parameter is None else parameter
     check_choice("parameter", parameter, reader.varying)
     draws = fit.draws(parameter).values
-    ends = [*reader.central(parameter, 0.995), *np.quantile(draws, [0.0025, 0.9975])]
+    ends = [*bulk(reader.quantiles(parameter)), *bulk(draws)]
     ax = axes(ax, (6.4, 3.8))
     prior = density(reader.quantiles(parameter), min(ends), max(ends))
     ax.fill_between(*prior, color=COLOURS["prior"], alpha=0.35, lw=0, label="Prior")
@@ -70,6 +71,7 @@ def prior_posterior(fit: Fit, parameter: str | None = None, *, ax: Axes | None =
         ax.axvline(origin(described), color="0.3", ls=":", lw=1, label="Null value")
     ax.set(xlabel=parameter_label(described), ylabel="Density", ylim=(0, None))
     legend(ax, 3)
+    whole_ticks(ax)
     return ax
 
 
@@ -144,14 +146,7 @@ def prior_scale(
     """
     reader = _fitted(fit, level)
     chosen = reader.estimand(estimand)
-    if scales is not None:
-        given = np.unique(scales)
-        if given.dtype.kind not in "iuf" or not (
-            1 < len(given) <= 200 and min(given) >= 0 and np.isfinite(given).all()
-        ):
-            raise InputError("scales must be 2 to 200 finite numbers, none negative.")
-        scales = given.astype(float).tolist()
-    table = reader.by_prior_scale(scales)["values"].sel(estimand=chosen.name)
+    table = reader.by_prior_scale(_multiples(scales))["values"].sel(estimand=chosen.name)
     x, (mean, lower, upper) = table["scale"].values, shown(table.values, chosen.ratio)
     ax, colour = axes(ax, (6.4, 4.4)), COLOURS["posterior"]
     ax.plot(x, mean, "o-", color=colour, lw=2, ms=3, label="Posterior mean")
@@ -166,7 +161,18 @@ def prior_scale(
     ax.set(xlim=(x[0], x[-1]), ylabel=estimand_label(chosen, 42))
     ax.set_xlabel("Scale of the prior, as a multiple of the stated one")
     legend(ax, 3)
+    whole_ticks(ax)
     return ax
+
+
+def _multiples(scales: Sequence[float] | None) -> list[float] | None:
+    if scales is None:
+        return None
+    given = np.unique(scales)
+    numeric = given.dtype.kind in "iuf" and 2 <= len(given) <= MOST_SCALES
+    if not (numeric and given[0] >= 0 and np.isfinite(given).all()):
+        raise InputError(f"scales must be 2 to {MOST_SCALES} finite numbers, none negative.")
+    return given.astype(float).tolist()
 
 
 def implied(
@@ -212,10 +218,8 @@ def implied(
     ax, colour = axes(ax, (6.6, 1.9 + 0.75 * count)), COLOURS["prior"]
     for y, row in enumerate(table["draws"].values):
         draws = row[np.isfinite(row)]
-        least, lower, median, upper, greatest = np.quantile(
-            draws, [0.002, 0.025, 0.5, 0.975, 0.998]
-        )
-        x, heights = density(draws, least, greatest)
+        lower, median, upper = np.quantile(draws, [0.025, 0.5, 0.975])
+        x, heights = density(draws, *bulk(draws))
         top = y - 0.7 * heights / heights.max(initial=1e-300)
         ax.fill_between(shown(x, ratio), y, top, color=colour, alpha=0.35, lw=0)
         text = None if y else "Under the prior: median and central 95%"
@@ -227,5 +231,6 @@ def implied(
         ratio_axis(ax, "x")
     ax.set_yticks(range(count), [wrapped(name, 28) for name in table["row"].values.tolist()])
     ax.set(xlabel=label, ylim=(count - 0.75, -0.85))
+    whole_ticks(ax)
     legend(ax)
     return ax

@@ -24,6 +24,7 @@ from bayes_sens.plot._common import (
     parameter_label,
     plain,
     ratio_axis,
+    whole_ticks,
     wrapped,
 )
 
@@ -81,6 +82,7 @@ def sweep(
     tips = np.full(2, np.nan)
     if value is not None:
         tips = nearest(reader.tipping(curves, parameter, value), centre)
+        tips[np.abs(tips - centre) <= 1e-12 * reader.parameters[parameter].scale] = np.nan
     x = np.linspace(
         *(reader.span(parameter, span) if span else _reach(reader, parameter, tips)), 301
     )
@@ -116,6 +118,7 @@ def sweep(
     ax.set_xlabel(parameter_label(reader.parameters[parameter]) + others)
     ax.set_ylabel(estimand_label(chosen, 42))
     legend(ax, 3)
+    whole_ticks(ax)
     return ax
 
 

@@ -16,7 +16,7 @@ from bayes_sens._errors import InputError
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.reader import Reader, Span, origin
 from bayes_sens._results.wording import brief, level_text, settings, shown
-from bayes_sens.plot._common import COLOURS, axes, legend, parameter_label, wrapped
+from bayes_sens.plot._common import COLOURS, axes, legend, parameter_label, whole_ticks, wrapped
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -94,6 +94,7 @@ def tipping_map(
     ax.set_xlabel(parameter_label(reader.parameters[names[0]], 62))
     ax.set_ylabel(parameter_label(reader.parameters[names[1]], 52))
     legend(ax, 2, handles)
+    whole_ticks(ax)
     return ax
 
 
