@@ -206,6 +206,17 @@ class MeasurementError(Problem):
             notes=(*region.notes, "The ranges reach values at which no finite estimate exists."),
         )
 
+    def _opened(self, values: Values, ends: Array) -> Array:
+        """Let each draw of a logistic regression run to infinity in the way that it starts."""
+        if not (self._usual.binary and self._allowed(self._fitted)):
+            return ends
+        nulls, beta = self._nulls(1), values["beta"]
+        rounding = 1e-7 * beta.std(0)
+        for name, (low, _) in self._allowed(values).items():
+            change = self._estimand_values(values | nulls | {name: 1 - 0.2 * (1 - low)}) - beta
+            ends[0][~(change >= -rounding)], ends[1][~(change <= rounding)] = -np.inf, np.inf
+        return ends
+
     def estimate(
         self, at: Mapping[str, float] | None = None, *, level: float = 0.95, interval: str = "auto"
     ) -> Table:
