@@ -40,7 +40,9 @@ class Experiment:
     draws: int
     sampler: str
 
-    def run(self, truth: str, rows: int, seeds: list[np.random.SeedSequence]) -> list[Outcome | str]:
+    def run(
+        self, truth: str, rows: int, seeds: list[np.random.SeedSequence]
+    ) -> list[Outcome | str]:
         """Run a batch. A simulated data set that the family refuses gives the message instead."""
         priors = self.problem._prior_set(self.priors or self.truths[truth])
         results: list[Outcome | str] = []

@@ -86,13 +86,17 @@ def calibrate(
 
     cells = [(size, t) for size in sizes for t in [*truths, *[FROM_PRIOR] * (priors is not None)]]
     batches = []
-    for cell, seed in zip(cells, np.random.SeedSequence(random_seed).spawn(len(cells)), strict=True):
+    for cell, seed in zip(
+        cells, np.random.SeedSequence(random_seed).spawn(len(cells)), strict=True
+    ):
         seeds = seed.spawn(replications)
         batches += [(cell, seeds[start : start + BATCH]) for start in range(0, len(seeds), BATCH)]
     jobs = (delayed(experiment.run)(truth, size, seeds) for (size, truth), seeds in batches)
     finished: Any = Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
     results: dict = {cell: [] for cell in cells}
-    for (cell, _), outcomes in zip(progress(batches, "Simulating", progressbar), finished, strict=True):
+    for (cell, _), outcomes in zip(
+        progress(batches, "Simulating", progressbar), finished, strict=True
+    ):
         results[cell] += outcomes
     calibration = summarise(results, list(problem.estimands), truths, level)
     if calibration.coverage.empty:

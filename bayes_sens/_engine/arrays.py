@@ -28,10 +28,13 @@ LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 
 def is_symbolic(*arguments: Any) -> bool:
     """Say whether any argument, or any item of a list among them, is a PyTensor variable."""
-    return any(
-        is_symbolic(*a) if isinstance(a, list | tuple) else isinstance(a, Variable)
-        for a in arguments
-    )
+    for argument in arguments:
+        kind = type(argument)
+        if kind is not np.ndarray and (
+            is_symbolic(*argument) if kind in (list, tuple) else isinstance(argument, Variable)
+        ):
+            return True
+    return False
 
 
 def _either(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Callable[..., Tensor]:

@@ -1,23 +1,22 @@
 """Priors in every form that users give, behind one interface for both samplers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.distributions.transforms import Interval, _default_transform
+from pymc.distributions.transforms import Interval
 from pymc.logprob.abstract import MeasurableOp
 from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.distribution import Distribution, show_numbers
 from bayes_sens._engine.terms import POSITIVE, REAL
 from bayes_sens._errors import InputError
 
@@ -109,12 +108,11 @@ class Stated(Prior):
 
     def __init__(self, label: str, dist: Tensor, shape: tuple[int, ...], allowed: tuple) -> None:
         self.label, self.dist, self.shape = label, dist, shape
-        own_shape = dist.type.shape
-        own_shape = tuple(_evaluate(dist.shape)) if None in own_shape else own_shape
-        if own_shape not in {(), shape}:
+        self.distribution = Distribution(dist, shape)
+        if (own_shape := self.distribution.own_shape) not in {(), shape}:
             raise InputError(f"The prior on {label} has shape {own_shape}; it needs {shape}.")
-        self._repeats = () if own_shape == shape else shape
-        own_low, own_high = _support(dist, shape)
+        self._untruncated(np.random.default_rng(0), 1)  # Reports impossible arguments in words.
+        own_low, own_high = self.distribution.support()
         self.low, self.high = np.maximum(own_low, allowed[0]), np.minimum(own_high, allowed[1])
         self.truncated = bool((self.low > own_low).any() or (self.high < own_high).any())
         if self.lost_mass > 1 - LEAST_MASS:
@@ -124,19 +122,17 @@ class Stated(Prior):
             )
 
     def _untruncated(self, rng: np.random.Generator, count: int) -> Array:
-        wide = change_dist_size(self.dist, (count, *self._repeats), expand=True)
         try:
-            with np.errstate(all="ignore"):
-                draws = pm.draw(wide, random_seed=rng, mode=xp.INTERPRETED)
+            draws = self.distribution.draw(rng, count)
         except (ValueError, NotImplementedError) as error:
             raise self._invalid(str(error).splitlines()[0]) from None
         if np.isnan(draws).any():
             raise self._invalid("its draws are not numbers")
-        return np.asarray(draws, dtype=float)
+        return draws
 
     def _invalid(self, reason: str) -> InputError:
         return InputError(
-            f"The prior on {self.label}, {_describe(self.dist)}, is not a proper distribution "
+            f"The prior on {self.label}, {self.distribution}, is not a proper distribution "
             f"({reason}). Check its arguments."
         )
 
@@ -155,44 +151,26 @@ class Stated(Prior):
     def lost_mass(self) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
         if not self.truncated:
             return 0.0
+        if self.distribution.has_cdf:
+            return float(1 - np.diff(self.distribution.cdf(np.array([self.low, self.high])))[0])
         return 1 - float(self._inside(self._untruncated(np.random.default_rng(0), 40_000)).mean())
 
-    def _interpret(self, function: Callable[..., Tensor]) -> Callable[..., Any]:
-        x = pt.tensor(shape=(None, *self.shape))
-        return pytensor.function([x], function(self.dist, x), mode=xp.INTERPRETED)
-
-    @cached_property
-    def _logp(self) -> Callable[..., Any]:
-        self.draw(np.random.default_rng(0), 1)  # Reports impossible arguments in words.
-        return self._interpret(pm.logp)
-
     def log_density(self, x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self._logp(np.ascontiguousarray(x)).reshape(len(x), -1).sum(1)
-
-    @cached_property
-    def _logcdf(self) -> Callable[..., Any] | None:
-        try:
-            return None if self.shape else self._interpret(pm.logcdf)
-        except NotImplementedError:
-            return None
+        return self.distribution.log_density(x)
 
     def quantiles(self, probabilities: Array) -> Array:
         """Invert the distribution function where PyMC has one, so that the ends are exact."""
-        if self._logcdf is None:
+        if not self.distribution.has_cdf:
             return super().quantiles(probabilities)
         p = np.asarray(probabilities)
         margin = 6 * np.sqrt(p * (1 - p) / len(self.sample))
         brackets = super().quantiles(np.clip([p - margin, p + margin], 0, 1))
         grid = np.unique(np.linspace(*brackets, 400))
-        ends = np.clip([self.low, self.high], -1e150, 1e150)
-        with np.errstate(all="ignore"):
-            cdf = np.exp(self._logcdf(np.concatenate([grid, ends])))
-        first, last = np.nan_to_num(cdf[-2], nan=0.0), np.nan_to_num(cdf[-1], nan=1.0)
-        return np.interp(first + p * (last - first), cdf[:-2], grid)
+        *cdf, first, last = self.distribution.cdf(np.append(grid, [self.low, self.high]))
+        return np.interp(first + p * (last - first), cdf, grid)
 
     def declare(self, name: str, **options: Any) -> Tensor:
-        dist = change_dist_size(self.dist, self._repeats, expand=True)
+        dist = change_dist_size(self.dist, self.distribution.repeats, expand=True)
         if self.truncated and not self.shape:
             lower, upper = (end if np.isfinite(end) else None for end in (self.low, self.high))
             return pm.Truncated(name, dist, lower=lower, upper=upper)
@@ -210,7 +188,7 @@ class Stated(Prior):
         return pm.Truncated(name, change_dist_size(self.dist, ()), lower=low, upper=high)
 
     def __str__(self) -> str:
-        text = _describe(self.dist)
+        text = str(self.distribution)
         if self.lost_mass < 5e-4:
             return text
         return (
@@ -246,50 +224,3 @@ def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> 
             "such as pm.StudentT.dist or pm.Mixture.dist."
         )
     return Stated(label, dist, shape, allowed)
-
-
-def dist_arguments(dist: Tensor) -> list[Tensor]:
-    """Return a distribution's arguments, as arrays unless they are distributions themselves."""
-    arguments = [a for a in dist.owner.op.dist_params(dist.owner) if hasattr(a, "ndim")]
-    return [a if rvs_in_graph([a]) else _evaluate(a) for a in arguments]
-
-
-def show_numbers(values: Any) -> str:
-    """Write a number or an array briefly."""
-    values = np.squeeze(values)
-    if not values.ndim:
-        return f"{float(values):.4g}"
-    if values.ndim == 1 and values.size and (values == values[0]).all():
-        return show_numbers(values[0])
-    more = ", ..." if len(values) > 6 else ""
-    return "[" + ", ".join(show_numbers(v) for v in values[:6]) + more + "]"
-
-
-def _evaluate(x: Tensor) -> Array:
-    if isinstance(x, pt.TensorConstant):
-        return np.asarray(x.data)
-    return np.asarray(pytensor.function([], x, mode=xp.INTERPRETED)())
-
-
-def _support(dist: Tensor, shape: tuple[int, ...]) -> tuple[Array, Array]:
-    """Read a distribution's support from the transform that PyMC would sample it with."""
-    transform: Any = _default_transform(dist.owner.op, dist)
-    ends = np.multiply.outer(REAL, np.ones(shape))
-    if transform is not None and not transform.ndim_supp:
-        with np.errstate(all="ignore"):
-            mapped = _evaluate(transform.backward(pt.as_tensor(ends), *dist.owner.inputs))
-        ends = np.sort(np.where(np.isnan(mapped), ends, mapped), axis=0)
-    return ends[0], ends[1]
-
-
-def _describe(dist: Tensor) -> str:
-    """Write a distribution as a user would have typed it."""
-    family = type(dist.owner.op).__name__.removesuffix("RV")
-    arguments = dist_arguments(dist)
-    # PyTensor stores a few distributions with a location or a scale that PyMC does not ask for.
-    if family == "HalfNormal":
-        arguments = arguments[1:]
-    elif family in {"Exponential", "Gamma"}:
-        arguments[-1] = 1 / arguments[-1]
-    shown = (_describe(a) if xp.is_symbolic(a) else show_numbers(a) for a in arguments)
-    return f"{family}({', '.join(shown)})"

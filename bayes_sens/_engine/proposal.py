@@ -10,7 +10,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
 
 # Each component is mostly close to normal, with a very heavy tail that keeps the weights bounded.
-TAIL_SHARE, TAIL_DOF, TAIL_SCALE = 0.08, 3.0, 1.4
+TAIL_SHARE, TAIL_DOF, TAIL_SCALE = 0.06, 1.5, 1.4
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ class Target:
             return self.log_likelihood(z)
         centred = z - np.median(z, axis=0)
         distance = (centred**2).sum(1)
-        near = np.flatnonzero(distance <= np.quantile(distance, 0.97))
+        near = np.flatnonzero(distance <= np.quantile(distance, 0.95))
         features = np.column_stack([np.ones(len(z)), centred])[near][:, terms].prod(2)
         exact = self.log_likelihood(z[near[:checked]])
         if not np.isfinite(exact).all():

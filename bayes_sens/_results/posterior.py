@@ -127,7 +127,9 @@ class Posterior:
         values = self.priors.draw([v.name for v in problem._variables], rng, count)
         with np.errstate(all="ignore"):
             values = xp.take(problem._prepare(values), np.arange(PRIOR_DRAWS) % count)
-            quantities = problem._in_chunks(problem._quantities, values | problem._confined(values, eta))
+            quantities = problem._in_chunks(
+                problem._quantities, values | problem._confined(values, eta)
+            )
         derived = values | eta | quantities
         usable = np.isfinite(problem._stack(derived)).all(1)
         return {name: v[usable] for name, v in derived.items()}

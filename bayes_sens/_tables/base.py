@@ -136,7 +136,9 @@ class TableProblem(Problem):
         # there would do. The interval is extended to hold that of the padded table.
         padded = Point(point.extras["_padded_estimate"], point.extras["_padded_se"])
         other = super()._limits(padded, level, interval)
-        return np.where(other[0] < lower, other[0], lower), np.where(other[1] > upper, other[1], upper)
+        return np.where(other[0] < lower, other[0], lower), np.where(
+            other[1] > upper, other[1], upper
+        )
 
     def _implied(self, eta: Values) -> tuple[str, dict[str, Array]]:
         table, fitted = self._table, self._prepare(self._fitted)

@@ -11,7 +11,8 @@ from scipy import special
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Block, Solution, Variable
-from bayes_sens._engine.priors import Fixed, Prior, Stated, dist_arguments, show_numbers
+from bayes_sens._engine.distribution import show_numbers
+from bayes_sens._engine.priors import Prior, Stated
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._tables.counts import Counts
 
@@ -131,15 +132,16 @@ class Cells(Multinomial):
     def solve(self, eta: Values) -> Solution:
         return self._solution
 
-    def draw_exact(self, rng: np.random.Generator, count: int, priors: dict) -> Values | None:
-        prior = priors[OBSERVED]
+    def _concentration(self, prior: Prior) -> Array:
         if isinstance(prior, OneRespondent):
-            concentration = prior.concentration
-        elif isinstance(prior, Stated) and prior.dist.owner.op.name == "dirichlet":
-            concentration = dist_arguments(prior.dist)[0]
-        else:
-            raise InputError(
-                f"The prior on {OBSERVED} must be a pm.Dirichlet.dist over the "
-                f"{len(self.table.counts)} observed cells{', not a number' * isinstance(prior, Fixed)}."
-            )
-        return {OBSERVED: draw_dirichlet(rng, concentration + self.table.counts, count)}
+            return prior.concentration
+        if isinstance(prior, Stated) and prior.distribution.op.name == "dirichlet":
+            return prior.distribution.arguments[0]
+        raise InputError(
+            f"The prior on {OBSERVED} must be a pm.Dirichlet.dist over the "
+            f"{len(self.table.counts)} observed cells."
+        )
+
+    def draw_exact(self, rng: np.random.Generator, count: int, priors: dict) -> Values | None:
+        concentration = self._concentration(priors[OBSERVED]) + self.table.counts
+        return {OBSERVED: draw_dirichlet(rng, concentration, count)}

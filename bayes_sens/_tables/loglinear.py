@@ -131,7 +131,9 @@ class LogLinear(Multinomial):
             )
         x = maximise(self._height, np.array(starts), tolerance=1e-13, radius=0.2)[0]
         finely = differentiate_finely(self._height, step=2e-4)
-        x, heights, hessians = maximise(self._height, x, finely, tolerance=1e-15, radius=0.01, most=3)
+        x, heights, hessians = maximise(
+            self._height, x, finely, tolerance=1e-15, radius=0.01, most=3
+        )
         # Among equally good fits, the one from equal weights is kept.
         order = np.argsort(-np.round((heights - heights.max()) * table.total, 5), kind="stable")
         return x[order], heights[order], hessians[order]

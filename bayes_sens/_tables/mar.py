@@ -11,6 +11,7 @@ from bayes_sens._tables.cells import FLOOR
 from bayes_sens._tables.counts import Counts
 
 EMPTY = 1e-9  # A fitted cell below this is on the boundary, and has no sampling error.
+MOST_NEWTON_CELLS = 32
 
 
 def share_out(table: Counts, observed: Tensor, weights: Tensor) -> Tensor:
@@ -21,9 +22,9 @@ def share_out(table: Counts, observed: Tensor, weights: Tensor) -> Tensor:
 def fit_mar(table: Counts, observed: Tensor, tolerance: float = 1e-9, most: int = 200) -> Tensor:
     """Return the fixed point of EM for given probabilities of the observed cells.
 
-    Steps are extrapolated on the log scale (Varadhan and Roland 2008), and kept only if they
-    raise the likelihood. Where the data leave a split between empty cells undetermined, it stays
-    as it starts: even at the estimate, and as uneven as the prior makes it in a posterior draw.
+    Each step tries a leap, and keeps it only if it beats plain EM. Where the data leave a split
+    between empty cells undetermined, it stays as it starts: even at the estimate, and as uneven as
+    the prior makes it in a posterior draw.
     """
 
     def em(p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,22 +35,42 @@ def fit_mar(table: Counts, observed: Tensor, tolerance: float = 1e-9, most: int 
     def step(p: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
         first = em(p, q)[0]
         second, loglik = em(first, q)
-        change = xp.log(first / p)
-        bend = xp.log(second / first) - change
-        ratio = (first * change**2).sum(-1) / ((first * bend**2).sum(-1) + 1e-300)
-        length = xp.column(xp.clip(xp.sqrt(ratio), 1, 1e4))
-        move = xp.clip(2 * length * change + length**2 * bend, -3, 3)
-        # A nearly empty cell weighs nothing in the step length, so it is hurried along.
-        hurried = (p < 1e-7) & (second < 1e-7)
-        leap = p * xp.exp(xp.where(hurried, xp.clip(50 * (change + bend), -3, 3), move))
+        if table.size <= MOST_NEWTON_CELLS:
+            leap = _newton_leap(table, q, first, second)
+        else:
+            leap = _extrapolated_leap(p, first, second)
         landed, leap_loglik = em(leap / leap.sum(-1, keepdims=True), q)
-        moved = xp.maximum(first - p, p - first).max(-1)
-        settled = (moved < tolerance) & (change.max(-1) < 1e-3)
+        moved = xp.maximum(second - first, first - second).max(-1)
+        settled = (moved < tolerance) & ((second / first).max(-1) < 1.001)
         return xp.where(xp.column(leap_loglik >= loglik - 1e-14), landed, second), settled
 
     start = observed[..., : table.size] if table.has_complete_cases else np.zeros(table.size)
     start = start + 100 * FLOOR
     return xp.iterate(step, start / start.sum(-1, keepdims=True), [observed], most)
+
+
+def _newton_leap(table: Counts, observed: Tensor, p: Tensor, after_em: Tensor) -> Tensor:
+    """Take Newton's step, with cells that EM is emptying held back from passing zero."""
+    links = table.gather.toarray()
+    pairs = (links[:, :, None] * links[:, None, :]).reshape(len(links), -1)
+    curvature = xp.dot(observed / xp.dot(p, links.T) ** 2, pairs)
+    root = xp.sqrt(p)
+    scaled = xp.split_last(curvature, (table.size,) * 2) * root[..., None] * root[..., None, :]
+    brake = xp.maximum(1 - after_em / p, 1e-9)[..., None] * np.eye(table.size)
+    change = xp.solve(scaled + brake, (after_em - p) / root) / root
+    return p * (1 + change / xp.maximum(-1.001 * change.min(-1, keepdims=True), 1))
+
+
+def _extrapolated_leap(p: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """Extrapolate two EM steps on the log scale (Varadhan and Roland 2008)."""
+    change = xp.log(first / p)
+    bend = xp.log(second / first) - change
+    ratio = (first * change**2).sum(-1) / ((first * bend**2).sum(-1) + 1e-300)
+    length = xp.column(xp.clip(xp.sqrt(ratio), 1, 1e4))
+    move = 2 * length * change + length**2 * bend
+    # A nearly empty cell weighs nothing in the step length, so it is hurried along.
+    move = xp.where((p < 1e-7) & (second < 1e-7), 50 * (change + bend), move)
+    return p * xp.exp(xp.clip(move, -3, 3))
 
 
 class MarFit:
