@@ -57,7 +57,9 @@ class _Graphs:
 def _shared_graphs(op: Any, arguments: tuple[tuple[int, ...], ...], shape: tuple) -> _Graphs:
     """Build a family's graphs once, so that trying other arguments costs nothing."""
     inputs = [pt.tensor(shape=own) for own in arguments]
-    return _Graphs(op.make_node(None, None, *inputs).outputs[1], inputs, shape)
+    return _Graphs(
+        op.make_node(pt.random.shared_rng(seed=0), None, *inputs).outputs[1], inputs, shape
+    )
 
 
 class Distribution:
