@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._engine.priors import Stated, as_prior, dist_arguments
+from bayes_sens._engine.priors import Stated, as_prior
 from bayes_sens._engine.terms import POSITIVE, REAL, UNIT
 from bayes_sens._errors import InputError, check_number
 
@@ -170,7 +170,7 @@ def _normal(name: str, given: Any) -> list[float]:
     prior = as_prior(name, given, (), REAL)
     if not isinstance(prior, Stated) or not isinstance(prior.dist.owner.op, pm.Normal):
         raise InputError(f"The prior on {name} is {prior}; only normal priors can be correlated.")
-    mean, sd = (np.asarray(x).item() for x in dist_arguments(prior.dist))
+    mean, sd = (np.asarray(x).item() for x in prior.distribution.arguments)
     return [mean, check_number(f"The SD of the prior on {name}", sd, 0)]
 
 

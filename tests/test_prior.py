@@ -7,7 +7,7 @@ from scipy import stats
 
 import bayes_sens as bs
 from bayes_sens._engine.arrays import INTERPRETED
-from bayes_sens._engine.priors import dist_arguments
+from bayes_sens._engine.distribution import Distribution
 
 
 def cdf(dist, *points):
@@ -34,14 +34,14 @@ def test_the_stated_probability_lies_between_the_limits(low, high, within, expec
 
 @given(st.floats(0.01, 5), st.floats(1.1, 20), st.floats(0.5, 0.99))
 def test_a_ratio_gives_a_normal_on_its_log(low, factor, probability):
-    mean, sd = dist_arguments(bs.prior.ratio(low, low * factor, probability))
+    mean, sd = Distribution(bs.prior.ratio(low, low * factor, probability), ()).arguments
     limits = np.exp(stats.norm.interval(probability, mean, sd))
     np.testing.assert_allclose(limits, [low, low * factor])
 
 
 def test_correlated_priors_keep_their_margins():
     priors = bs.prior.correlated({"a": bs.prior.between(0, 8), "b": pm.Normal.dist(-1, 3)}, 0.6)
-    mean, covariance = dist_arguments(priors["a", "b"])
+    mean, covariance = Distribution(priors["a", "b"], (2,)).arguments
     sd = 4 / stats.norm.ppf(0.975)
     np.testing.assert_allclose(mean, [4, -1])
     np.testing.assert_allclose(covariance, [[sd**2, 1.8 * sd], [1.8 * sd, 9]])
@@ -74,7 +74,7 @@ NORMALS = {name: pm.Normal.dist() for name in "abc"}
         (lambda: bs.prior.correlated(NORMALS, -0.6), "above -0.5"),
         (lambda: bs.prior.correlated(NORMALS, np.eye(2)), "matrix"),
         (lambda: bs.prior.correlated(NORMALS | {"c": pm.Laplace.dist(0, 1)}, 0), "only normal"),
-        (lambda: bs.prior.correlated(NORMALS | {"c": pm.Normal.dist(0, -1)}, 0), "SD"),
+        (lambda: bs.prior.correlated(NORMALS | {"c": pm.Normal.dist(0, -1)}, 0), "not a proper"),
     ],
 )
 def test_impossible_statements_are_refused(call, message):
