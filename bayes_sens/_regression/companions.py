@@ -66,7 +66,7 @@ class Companions(Noise):
         count = max(1, int((left_out > neglected).sum()))
         length = np.where(left_out[:count] > neglected, np.sqrt(variance[:count]), np.inf)
         components = axes[:, :count] / length / scale[:, None]
-        self.axes: Array = linalg.block_diag(whiten, components)
+        self.axes = np.asarray(linalg.block_diag(whiten, components))
         self.axes[first, rest] = -whiten @ explained @ components
         own = axes[:, :count] * (variance[:count] / length) * (sd * np.isfinite(scale))[:, None]
         self.root = np.hstack([explained.T, own])

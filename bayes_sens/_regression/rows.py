@@ -112,7 +112,7 @@ class RowLikelihood(Block):
         ends = np.cumsum([0, *(len(u.names) for u in unknowns)])
         self._places = {u.name: slice(ends[i], ends[i + 1]) for i, u in enumerate(unknowns)}
         self._scales = {u.name: u.scale for u in unknowns}
-        self._basis: Array = linalg.block_diag(*(self._whitener(u) for u in unknowns))
+        self._basis = np.asarray(linalg.block_diag(*(self._whitener(u) for u in unknowns)))
         self._origin = np.concatenate([np.broadcast_to(u.start, len(u.names)) for u in unknowns])
         self.fitted = self.climb(self.nulls, self._origin[None])
         centre, se = self.fitted.centre[0], standard_errors(self.fitted.root[0])
