@@ -85,7 +85,7 @@ def test_the_map_draws_the_curve_on_which_the_estimate_tips():
     fit = plebiscite_fit()
     ax = bs.plot.tipping_map(fit, value=0.85)
     [curve] = [item for item in ax.collections if list(item.levels) == [0.85]]
-    for alpha, beta in vertices(curve)[::10]:
+    for alpha, beta in vertices(curve)[1:-1:10]:  # The ends round to just outside the range.
         estimate = fit.problem.estimate({"alpha_k": alpha, "beta_k": beta})["estimate"]["theta"]
         assert estimate == pytest.approx(0.85, abs=5e-4)
 
