@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
-from contract import Contract
+from contract import Contract, mcse
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
@@ -287,6 +287,13 @@ def test_nothing_censored_gives_plain_averages(family):
     draws = problem.fit(PRIORS, random_seed=1).draws("survival")
     assert float(draws.std()) == pytest.approx(found.loc["survival", "se"], rel=0.06)
     assert "has no effect" in repr(problem.bounds())
+
+
+def test_with_nothing_censored_the_posterior_does_not_follow_the_hazard_models_skew():
+    data = trial(40, 6).assign(time=lambda d: d.life, died=True)
+    problem = bs.Censoring("time ~ x + arm", data, "died", data.time.median())
+    draws = problem.fit({"eta": 0}, draws=4000, random_seed=1).draws("survival")
+    assert abs(float(draws.mean()) - 0.5) < 4.5 * mcse(draws)
 
 
 def test_a_horizon_before_any_event_keeps_honest_intervals():

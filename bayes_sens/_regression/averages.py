@@ -49,6 +49,10 @@ class Averages(Noise):
         The number of rows to keep in each group; with no more distinct rows, all are kept.
     inflation : float
         A small-sample factor for the variance.
+    drift : array (variable,), optional
+        The variables' posterior mean less their estimate. Giving it turns on two small-sample
+        corrections to the posterior, which leave estimates and standard errors alone: the error
+        keeps a mean of zero, and it widens as Student's distribution would.
 
     Attributes
     ----------
@@ -72,6 +76,7 @@ class Averages(Noise):
         modelled: Array | None = None,
         most: int = 128,
         inflation: float = 1.0,
+        drift: Array | None = None,
     ) -> None:
         count = len(terms)
         weights = np.ones(count) if weights is None else weights
@@ -79,6 +84,8 @@ class Averages(Noise):
         modelled = np.ones(count, dtype=bool) if modelled is None else modelled
         self._blocks = tuple(blocks)
         self._centre, self._whitener = _whitened_errors(blocks)
+        self._drift = None if drift is None else drift @ self._whitener
+        self._sizes = np.bincount(groups, weights if frequency else None)
         scores = np.sqrt(inflation) * _unit_scores(
             terms, influence @ self._whitener, weights, frequency, cluster, groups
         )
@@ -137,12 +144,20 @@ class Averages(Noise):
         mean, split = totals[..., 0], 1 + self._whitener.shape[1]
         if not noisy:
             return mean
-        error = (totals[..., split:] * values[self.name]).sum(-1)
+        whitened: Tensor = np.zeros(split - 1)
         start = 0
         for block in self._blocks:
             part = slice(start, start := start + sum(v.size for v in block.variables))
-            whitened = xp.dot(block.pack(values) - self._centre[part], self._whitener[part])
-            error = error + (totals[..., 1:split] * whitened).sum(-1)
+            offset = block.pack(values) - self._centre[part]
+            whitened = whitened + xp.dot(offset, self._whitener[part])
+        widening: Tensor = 1.0
+        if self._drift is not None:
+            # This is zero and flat at the estimate, and averages one over the posterior.
+            away = -xp.expm1(-(whitened**2).sum(-1)) / (1 - 3 ** (-len(self._drift) / 2))
+            whitened = whitened - xp.column(away) * self._drift
+            widening = 1 + away * (1.5 / self._sizes[group])
+        error = (totals[..., 1:split] * whitened).sum(-1)
+        error = widening * (error + (totals[..., split:] * values[self.name]).sum(-1))
         if top is None:
             return mean + error
         if np.isinf(top):

@@ -34,6 +34,7 @@ class Completion:
             hazard.influence(),
             slopes=slopes,
             groups=data.arm,
+            drift=hazard.drift(),
             modelled=None if lifetime else data.unfinished,
             most=256 if lifetime else int(np.clip(np.sqrt(len(terms)), 64, 256)),
         )

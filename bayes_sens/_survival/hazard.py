@@ -19,6 +19,7 @@ from bayes_sens._survival.followup import FollowUp
 
 LEAST_INFORMATION = 1e-3  # In events. Less means that the likelihood rises for ever.
 STEEPEST_SHAPE = 200.0
+AMPLE_EVENTS = 200  # Times the variables squared: the drift is then under 4% of a standard error.
 
 
 class Hazard(Block):
@@ -59,20 +60,24 @@ class Hazard(Block):
         log_hazard = self.baseline.log_hazard(own, time) + xp.log(risk)
         return self.data.event * log_hazard - risk * self.baseline.cumulative(own, time)
 
-    def _scores(self, theta: Array) -> tuple[Array, Array]:
-        """Return each row's score, and the Hessian of the whole log likelihood."""
-        data, x, own, risk = self.data, self.covariates, theta[: self.split], self.risk(theta)
-        log_hazard, cumulative, hessian = self.baseline.derivatives(
-            own, risk, data.time, data.event
-        )
-        cumulative = risk[:, None] * cumulative
-        expected = risk * self.baseline.cumulative(own, data.time)
-        scores = [
-            data.event[:, None] * log_hazard - cumulative,
-            (data.event - expected)[:, None] * x,
-        ]
-        mixed = -cumulative.T @ x
-        return np.hstack(scores), np.block([[hessian, mixed], [mixed.T, -(x.T * expected) @ x]])
+    def _differentiated(self, theta: Array) -> tuple[Array, Array, Array, Array]:
+        """Return by row the baseline's score, the expected events and their slope; and a Hessian.
+
+        The slope and the Hessian are in the baseline's variables alone.
+        """
+        data, own, risk = self.data, theta[: self.split], self.risk(theta)
+        log_hazard, slope, hessian = self.baseline.derivatives(own, risk, data.time, data.event)
+        slope, expected = risk[:, None] * slope, risk * self.baseline.cumulative(own, data.time)
+        return data.event[:, None] * log_hazard - slope, expected, slope, hessian
+
+    def _gradient(self, theta: Array) -> Array:
+        scores, expected, _, _ = self._differentiated(theta)
+        return np.append(scores.sum(0), (self.data.event - expected) @ self.covariates)
+
+    def _hessian(self, theta: Array) -> Array:
+        (_, expected, slope, own), x = self._differentiated(theta), self.covariates
+        mixed = -slope.T @ x
+        return np.block([[own, mixed], [mixed.T, -(x.T * expected) @ x]])
 
     def _fit(self) -> tuple[Array, Array, float]:
         """Maximise the likelihood, in coordinates where the covariates are white."""
@@ -85,13 +90,12 @@ class Hazard(Block):
             return self._by_row(basis @ z[0, 0]).sum()[None, None]
 
         def derivatives(z: Array, problems: Array) -> tuple[Array, Array, Array]:
-            scores, hessian = self._scores(basis @ z[0])
-            gradient = np.dot(np.ones(count), scores) @ basis
-            return (
-                objective(z[None], problems)[0],
-                gradient[None],
-                (basis.T @ hessian @ basis)[None],
+            theta = basis @ z[0]
+            gradient, hessian = (
+                self._gradient(theta) @ basis,
+                basis.T @ self._hessian(theta) @ basis,
             )
+            return objective(z[None], problems)[0], gradient[None], hessian[None]
 
         start = np.append(self.baseline.start, np.zeros(len(names)))
         z, loglik, hessian = maximise(objective, start[None], derivatives, tolerance=1e-8, most=80)
@@ -142,7 +146,18 @@ class Hazard(Block):
 
     def influence(self) -> Array:
         """Return each row's share of the estimate's error."""
-        return self._scores(self.estimate)[0] @ (self.root @ self.root.T)
+        own, expected, _, _ = self._differentiated(self.estimate)
+        scores = np.hstack([own, (self.data.event - expected)[:, None] * self.covariates])
+        return scores @ (self.root @ self.root.T)
+
+    def drift(self) -> Array:
+        """Return the posterior mean less the estimate, from the likelihood's third derivatives."""
+        if self.data.event.sum() > AMPLE_EVENTS * len(self.estimate) ** 2:
+            return np.zeros(len(self.estimate))
+        # The gradient is zero at the estimate, so these add up to its second differences.
+        steps = 0.1 * np.vstack([self.root.T, -self.root.T])
+        bend = np.sum([self._gradient(self.estimate + step) for step in steps], axis=0) / 0.1**2
+        return self.root @ (self.root.T @ bend) / 2
 
     def solve(self, eta: Values) -> Solution:
         return Solution(self.estimate[None], self.root[None], np.array([self.loglik]))
