@@ -223,7 +223,7 @@ def check_rank(
         )
     for j in np.flatnonzero(np.diag(factor) <= COLLINEAR * spread).tolist():
         shares = np.abs(linalg.solve_triangular(factor[:j, :j], factor[:j, j])) * spread[:j]
-        others = [names[i] for i in np.flatnonzero(shares > 1e-6 * spread[j])]
+        others = [names[int(i)] for i in np.flatnonzero(shares > 1e-6 * spread[j])]
         raise InputError(
             f"{names[j]!r} is collinear with {listing(others)} among the {rows}. Remove one of "
             "them from the formula."

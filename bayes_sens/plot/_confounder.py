@@ -9,12 +9,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_choice, check_number
 from bayes_sens._results.fit import Fit
 from bayes_sens.plot._common import COLOURS, axes, figure_data, legend, plain
-from bayes_sens.plot._tipping_map import _draw_contours
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -70,7 +70,7 @@ def confounder_contours(
 
     ax, colour = axes(ax, (6.0, 5.8)), COLOURS["tipping"]
     ax.set(xlim=(0, limit), ylim=(0, limit))
-    _draw_contours(ax, grid, grid, surfaces[show], 0.0)
+    _label_contours(ax, grid, surfaces[show], limit, skip_zero=show == "estimate")
     label = f"{SURFACES[show]} of the {data['scale'].item()}"
     handles: list[Any] = [Line2D([], [], color="0.45", lw=0.8, label=label)]
     if surfaces["estimate"].min() < 0 < surfaces["estimate"].max():
@@ -81,7 +81,7 @@ def confounder_contours(
         handles.append(Patch(color=colour, alpha=0.2, lw=0, label="95% interval includes 0"))
     if prior.size:
         ax.plot(*prior, "o", color=COLOURS["prior"], ms=2.5, alpha=0.5, mew=0, zorder=1)
-        label = f"Prior: the {against:.0%} against the finding"
+        label = "Prior" if against == 1 else f"Prior: the {against:.0%} against the finding"
         handles.append(Line2D([], [], ls="", marker="o", ms=4, color=COLOURS["prior"], label=label))
     for i, name in enumerate(() if benchmark is None else benchmark.index):
         style = {"marker": "Ds^vP<>X"[i % 8], "color": COLOURS["bounds"], "mec": "white", "ms": 8}
@@ -91,6 +91,22 @@ def confounder_contours(
     ax.set_ylabel("Partial R² with the outcome (rho_outcome²)")
     legend(ax, 2, handles)
     return ax
+
+
+def _label_contours(ax: Axes, grid: Array, heights: Array, limit: float, skip_zero: bool) -> None:
+    """Draw contours and label them near the top edge, away from the prior and the benchmarks."""
+    edge = np.array([np.interp(0.88 * limit, grid, column) for column in heights.T])
+    levels = np.asarray(MaxNLocator(15, steps=[1, 2, 5, 10]).tick_values(edge.min(), edge.max()))
+    levels = levels[(levels > edge.min()) & (levels < edge.max())]
+    if skip_zero:
+        levels = levels[np.abs(levels) > 1e-9 * np.ptp(edge)]
+    if not len(levels):
+        return
+    lines = ax.contour(grid, grid, heights, levels, colors="0.45", linewidths=0.8, linestyles="-")
+    across = np.interp(levels, np.sort(edge), grid[edge.argsort()])
+    spots = [(x, 0.88 * limit) for x in across if 0.03 * limit < x < 0.95 * limit]
+    if spots:
+        ax.clabel(lines, manual=spots, fmt="%g", fontsize="small", colors="0.15")
 
 
 def _adverse_prior(source: Fit | Problem, sign: float) -> tuple[Array, float]:
