@@ -3,7 +3,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 matplotlib.use("agg")
-pytest.register_assert_rewrite("contract")
+pytest.register_assert_rewrite("contract", "presentation")
 settings.register_profile(
     "quick",
     max_examples=15,

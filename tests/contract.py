@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytest
+from presentation import Presentation
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.terms import stored_name
@@ -35,7 +36,7 @@ def _built(case):
     return problem, problem.fit(case.priors, random_seed=1)
 
 
-class Contract:
+class Contract(Presentation):
     """Subclasses give `make()`, `priors`, and `fixed`: a value for each sensitivity parameter."""
 
     nuts = True
@@ -132,7 +133,7 @@ class Contract:
 
     def test_the_pymc_model_derives_the_same_quantities(self, fit):
         model, posterior = fit.model, fit.idata["posterior"]
-        with pytensor.config.change_flags(linker="py"):
+        with pytensor.config.change_flags(linker="py", cxx=""):
             derived = pytensor.function(
                 model.free_RVs, model.deterministics, mode=xp.INTERPRETED, on_unused_input="ignore"
             )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from html import escape
 from textwrap import fill
 
-from bayes_sens._engine.priors import show_numbers
+from bayes_sens._engine.distribution import show_numbers
 from bayes_sens._engine.terms import Outline, Parameter
 from bayes_sens._results.wording import sentence
 

@@ -135,8 +135,11 @@ class BRDTable(ModelledTable):
             drivers = [names[AXES[t][1]] for t in TERMS[self._null_model] if AXES[t][0] == side]
             answer = f"the answer on {drivers[0]} only" if drivers else "neither answer"
             clauses.append(f"withholding {name} depends on {answer}")
-        assumption = f"{'; '.join(clauses)} (BRD{self._null_model})."
-        return "W" + assumption[1:]
+        where = f"with {' and '.join(self._held)} at zero" if self._held else "instead"
+        return (
+            f"Answers are missing at random. In model {self._model} {where}, "
+            f"{', and '.join(clauses)}."
+        )
 
     def _remarks(self) -> list[str]:
         remark = (

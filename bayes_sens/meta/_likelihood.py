@@ -9,7 +9,8 @@ import pymc as pm
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import PRIOR_WIDTH, Block, Solution, Variable
-from bayes_sens._engine.priors import Prior, WeakNormal, show_numbers
+from bayes_sens._engine.distribution import show_numbers
+from bayes_sens._engine.priors import Prior, WeakNormal
 from bayes_sens._engine.terms import Parameter
 from bayes_sens.meta._pooling import Pooled, pool
 
