@@ -69,14 +69,14 @@ def by_hand(y, x, z, rho):
 
 
 class TestMoments(Contract):
-    priors, fixed = {"rho": pm.Normal.dist(0.1, 0.3)}, AT  # noqa: RUF012
+    priors, fixed = {"rho": pm.Normal.dist(0.1, 0.3)}, AT
 
     def make(self):
         return log_wage()
 
 
 class TestLikelihood(Contract):
-    priors, fixed = {"rho": pm.Normal.dist(0.4, 0.2)}, AT  # noqa: RUF012
+    priors, fixed = {"rho": pm.Normal.dist(0.4, 0.2)}, AT
 
     def make(self):
         return make(sample(), "likelihood")

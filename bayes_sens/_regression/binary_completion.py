@@ -253,7 +253,7 @@ class BinaryCompletion(Completion):
 
         # Sorted, so that the pieces are the same whatever the order of the rows.
         order = np.argsort(distinct_rows(keys(slice(None)))[1], kind="stable")
-        count = len(xp.chunks(len(order), self._width, max(1e7, 4 * most * self._width)))
+        count = len(xp.chunks(len(order), self._width, max(2e7, 4 * most * self._width)))
         pieces, loadings = [], []
         for some in (order[start::count] for start in range(count)):
             shares, terms = rows.weights[some] / rows.total, self._terms(some)
