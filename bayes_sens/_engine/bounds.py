@@ -173,9 +173,10 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
 def robust_interval(extremes: Array, level: float) -> Array:
     """Return the equal-tailed interval that holds a share ``level`` of the draws' intervals."""
     least, greatest = np.sort(extremes[0], axis=0), np.sort(extremes[1], axis=0)[::-1]
+    bounded = np.isfinite(extremes).any(1)
     depth = np.minimum(
-        np.where(np.isfinite(extremes[0]), extremes[0].argsort(0).argsort(0), len(least) - 1),
-        np.where(np.isfinite(extremes[1]), (-extremes[1]).argsort(0).argsort(0), len(least) - 1),
+        np.where(bounded[0], extremes[0].argsort(0).argsort(0), len(least) - 1),
+        np.where(bounded[1], (-extremes[1]).argsort(0).argsort(0), len(least) - 1),
     )
     cut = np.sort(depth, axis=0)[int((1 - level) * len(depth))]
     columns = np.arange(len(cut))
