@@ -1,4 +1,4 @@
-"""The Slovenian plebiscite: how many would vote for independence, given the "don't knows"?"""
+"""The Slovenian plebiscite: the share who would vote for independence, given the don't-knows."""
 
 import pymc as pm
 

@@ -204,8 +204,8 @@ def pair(**options):
 
 
 class TestLocal(Contract):
-    priors = {"epsilon": pm.Normal.dist(0.02, 0.1)}  # noqa: RUF012
-    fixed = {"epsilon": 0.05}  # noqa: RUF012
+    priors = {"epsilon": pm.Normal.dist(0.02, 0.1)}
+    fixed = {"epsilon": 0.05}
 
     def make(self):
         return pair(contrasts={"a - b": {"a": 1, "b": -1}})

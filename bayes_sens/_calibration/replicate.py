@@ -1,6 +1,5 @@
 """One replication: simulate, hide, refit, and compare with the truth."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +10,8 @@ from bayes_sens._engine.direct import draw_identified
 from bayes_sens._engine.prior_set import Priors, PriorSet
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.search import Spans
-from bayes_sens._errors import InputError, SamplingWarning
-from bayes_sens._results.fit import Fit
+from bayes_sens._errors import InputError
+from bayes_sens._results.posterior import Posterior
 
 FROM_PRIOR = "from prior"
 
@@ -72,14 +71,10 @@ class Experiment:
                 return values
         raise InputError("The data rule out nearly all of the prior.")
 
-    def _fit(self, problem: Problem, priors: Priors, rng: np.random.Generator) -> Fit:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", SamplingWarning)  # Counted instead.
-            return problem.fit(priors, self.draws, 1, self.sampler, rng, progressbar=False)
-
     def _rank(self, priors: PriorSet, rows: int, rng: np.random.Generator) -> Outcome:
         problem, truth = self.problem._simulate(rng, self._true_values(priors, {}, rng), rows)
-        posterior = self._fit(problem, self.priors or {}, rng)._posterior
+        own_priors = problem._prior_set(self.priors)
+        posterior = Posterior(problem, own_priors, self.draws, 1, self.sampler, rng, False)
         draws = posterior.estimands
         below, tied = (draws < truth).sum(0), (draws == truth).sum(0)
         ranks = (below + rng.random(len(truth)) * (tied + 1)) / (len(draws) + 1)

@@ -22,7 +22,8 @@ type Array = NDArray[Any]
 type Tensor = Any  # An Array, a float or a PyTensor variable.
 type Values = dict[str, Tensor]
 
-INTERPRETED = Mode("py", None)  # Runs a PyTensor graph without compiling it.
+INTERPRETED = Mode("py", None)  # pyright: ignore[reportArgumentType]
+"""Runs a PyTensor graph without compiling it."""
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 
 

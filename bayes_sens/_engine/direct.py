@@ -110,17 +110,19 @@ class BlockSampler:
             if achieved > 0.4 and attempt:
                 best = mixture  # Fitted to good weights, it needs no further trial.
                 break
-        for retry in range(3):
-            self._mixture = best
-            self._thin = int(np.clip(np.ceil(0.38 / best_efficiency), 1, 6))
-            z, weights = self._propose(best, count * self._thin)
-            if retry == 2 or _largest_share(weights) < MOST_WEIGHT / 3:
-                break
-            # The full run found a tail that the pilot runs missed.
-            best_efficiency = min(best_efficiency, 0.37)
-            best = best.with_component(z[weights.argmax()])
-            best = best.refitted(z, tempered(weights, 20 * size), steps=4)
-        return z, weights
+        return self._run_in_full(best, best_efficiency, count)
+
+    def _run_in_full(
+        self, mixture: Mixture, expected: float, count: int, retries: int = 2
+    ) -> tuple[Array, Array]:
+        """Propose enough for the efficiency expected; widen and repeat if a tail was missed."""
+        self._mixture, self._thin = mixture, int(np.clip(np.ceil(0.38 / expected), 1, 6))
+        z, weights = self._propose(mixture, count * self._thin)
+        if not retries or _largest_share(weights) < MOST_WEIGHT / 3:
+            return z, weights
+        wider = mixture.with_component(z[weights.argmax()])
+        wider = wider.refitted(z, tempered(weights, 20 * z.shape[1]), steps=4)
+        return self._run_in_full(wider, min(expected, 0.37), count, retries - 1)
 
     def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:
         """Run independence Metropolis over proposals that are already drawn and weighed."""
@@ -156,7 +158,7 @@ def _largest_share(log_weights: Array) -> float:
 
 
 def _pareto_k(log_weights: Array) -> float:
-    from arviz_stats.base import array_stats
+    from arviz_stats.base.array import array_stats
 
     # ArviZ negates its input.
     with np.errstate(all="ignore"):

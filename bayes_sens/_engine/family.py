@@ -201,7 +201,7 @@ class Family(ABC):
         batch = self._batch_shape(values)
         results: Values = {}
         with np.errstate(all="ignore"):
-            pieces = xp.chunks(batch[0], self._cost * np.prod(batch[1:]))
+            pieces = xp.chunks(batch[0], self._cost * int(np.prod(batch[1:])))
             for piece in progress(pieces, "Deriving the estimands", show_progress):
                 for name, result in function(xp.take(values, piece)).items():
                     if name not in results:

@@ -57,7 +57,7 @@ def build_model(problem: Problem, priors: PriorSet) -> pm.Model:
         for block in problem._blocks:
             block.observe(values | eta)
         if (feasible := problem._feasible(identified | eta)) is not True:
-            pm.Potential("jointly_allowed", pt.as_tensor(pt.where(feasible, 0.0, -np.inf)))
+            pm.Potential("jointly_allowed", xp.where(feasible, 0.0, -np.inf))
         derived = {name: v for name, v in identified.items() if name not in values}
         for name, quantity in (derived | problem._quantities(identified | eta)).items():
             pm.Deterministic(
@@ -95,5 +95,5 @@ def _declare_parameters(entry: Entry, limits: dict[str, tuple]) -> Values:
     for part in (part for part in entry.names if part in limits):
         low, high = limits[part]
         inside = (values[part] >= low) & (values[part] <= high)
-        pm.Potential(f"{stored_name(part)}_allowed", pt.as_tensor(pt.where(inside, 0.0, -np.inf)))
+        pm.Potential(f"{stored_name(part)}_allowed", xp.where(inside, 0.0, -np.inf))
     return values

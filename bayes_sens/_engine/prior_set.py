@@ -37,9 +37,7 @@ class Entry:
 
     def split(self, x: Any) -> Values:
         """Name the parts of a value of this prior."""
-        if len(self.names) == 1:
-            return {self.names[0]: x}
-        return {name: x[..., i] for i, name in enumerate(self.names)}
+        return {name: x[..., i] if self.names[1:] else x for i, name in enumerate(self.names)}
 
 
 class PriorSet:

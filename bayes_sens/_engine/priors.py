@@ -165,7 +165,7 @@ class Stated(Prior):
         p = np.asarray(probabilities)
         margin = 6 * np.sqrt(p * (1 - p) / len(self.sample))
         brackets = super().quantiles(np.clip([p - margin, p + margin], 0, 1))
-        grid = np.unique(np.linspace(*brackets, 400))
+        grid = np.unique(np.linspace(brackets[0], brackets[1], 400))
         *cdf, first, last = self.distribution.cdf(np.append(grid, [self.low, self.high]))
         return np.interp(first + p * (last - first), cdf, grid)
 
@@ -177,13 +177,14 @@ class Stated(Prior):
         if self.truncated:
             inside = np.median(self.sample, axis=0)
             options |= {"default_transform": Interval(self.low, self.high), "initval": inside}
-        return pm.modelcontext(None).register_rv(dist, name, **options)
+        model: Any = pm.modelcontext(None)
+        return model.register_rv(dist, name, **options)
 
     def declare_within(self, name: str, low: Tensor, high: Tensor) -> Tensor:
         """Declare a scalar whose density is zero outside limits that other variables set."""
         low, high = pt.maximum(low, self.low), pt.minimum(high, self.high)
         # Sampling between the limits spares NUTS a wall; the potential undoes the rescaling.
-        mass = pm.math.logdiffexp(pm.logcdf(self.dist, high), pm.logcdf(self.dist, low))
+        mass: Tensor = pm.math.logdiffexp(pm.logcdf(self.dist, high), pm.logcdf(self.dist, low))
         pm.Potential(f"{name}_allowed", mass)
         return pm.Truncated(name, change_dist_size(self.dist, ()), lower=low, upper=high)
 

@@ -35,7 +35,7 @@ def _is_number_like(value: Any) -> bool:
     if str(value).strip().casefold() in {"true", "false"}:
         return False
     meaning = token(value)
-    return isinstance(meaning, float) or bool(_NUMBER_LIKE.fullmatch(meaning))
+    return not isinstance(meaning, str) or bool(_NUMBER_LIKE.fullmatch(meaning))
 
 
 def _as_pandas(data: Any) -> pd.DataFrame:
@@ -193,7 +193,7 @@ class Frame:
         frequency = np.bincount(codes[codes >= 0], minlength=len(values))
         tidy = [" ".join(v.split()) if isinstance(v, str) else v for v in values]
         spellings: dict[Any, dict[Any, int]] = {}
-        for value, count in zip(tidy, frequency, strict=True):
+        for value, count in zip(tidy, frequency.tolist(), strict=True):
             seen = spellings.setdefault(token(value), {})
             seen[value] = seen.get(value, 0) + count
         dtype = self.series(name).dtype

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_sens._engine.arrays import Array, Tensor, Values
-from bayes_sens._engine.priors import _support
+from bayes_sens._engine.distribution import Distribution
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._input.frames import Frame
 from bayes_sens._local.graphs import is_continuous
@@ -129,7 +129,7 @@ def _axes(variable: Tensor, given: Any) -> list[tuple[Array, Array]]:
         widths = np.ones(len(points))
         if is_continuous(variable):
             padded = np.pad(points, 1, mode="reflect", reflect_type="odd")
-            ends = [np.ravel(end)[i] for end in _support(variable, shape)]
+            ends = [np.ravel(end)[i] for end in Distribution(variable, shape).support()]
             numbers(f"The grid of {name!r}", points, *ends)
             widths = np.diff(np.clip((padded[1:] + padded[:-1]) / 2, *ends))
         axes.append((points, widths))

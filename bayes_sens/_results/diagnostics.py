@@ -14,7 +14,7 @@ MOST_R_HAT, LEAST_ESS_SHARE, MOST_DIVERGING_SHARE = 1.01, 0.1, 0.002
 
 def _statistic(name: str, draws: Array, **options: Any) -> Array:
     """Apply one of ArviZ's statistics to each row that varies; NaN for a constant one."""
-    from arviz_stats.base import array_stats
+    from arviz_stats.base.array import array_stats
 
     result = np.full(len(draws), np.nan)
     varies = np.ptp(draws, axis=(1, 2)) > 1e-13 * np.abs(draws).max(axis=(1, 2))

@@ -85,7 +85,9 @@ def ignorance(posterior: Posterior, level: float) -> Table:
     lower, upper = np.quantile(posterior.estimands, _tails(level), axis=0)
     overlap = np.maximum(np.minimum(upper, high) - np.maximum(lower, low), 0)
     wide = high - low > 1e-6 * (upper - lower)
-    covered = np.where(wide, overlap / np.where(wide, high - low, 1), (lower <= low) & (low <= upper))
+    covered = np.where(
+        wide, overlap / np.where(wide, high - low, 1), (lower <= low) & (low <= upper)
+    )
     columns = {
         "imprecision_sd": np.sqrt(within),
         "ignorance_sd": np.sqrt(between),

@@ -73,11 +73,11 @@ class Function:
         if value.ndim:
             raise InputError(f"Estimand {name!r} must return one number, not an array.")
         tables = pt.tensor(shape=(None, *table.type.shape))
-        slope = pytensor.grad(value, table, disconnected_inputs="ignore")
+        slope: Tensor = pytensor.grad(value, table, disconnected_inputs="ignore")
         self._value, self._gradient = (
             pytensor.function(
                 [tables],
-                vectorize_graph(output, {table: tables}),
+                vectorize_graph(output, {table: tables}),  # pyright: ignore
                 mode=xp.INTERPRETED,
                 on_unused_input="ignore",
             )

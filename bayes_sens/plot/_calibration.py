@@ -84,8 +84,8 @@ def ranks(calibration: Calibration, estimand: str | None = None, ax: Axes | None
     ax.axhspan(-limit, limit, color="0.92", label="95% band")
     for i, (rows, part) in enumerate(groups):
         excess = np.searchsorted(np.sort(part), grid, side="right") / len(part) - grid
-        style = {"color": PALETTE[i % len(PALETTE)], "ls": ("-", "--", "-.", ":")[i % 4]}
-        ax.plot(grid, excess, label=f"{rows:,} rows", **style)
+        colour, dashes = PALETTE[i % len(PALETTE)], ("-", "--", "-.", ":")[i % 4]
+        ax.plot(grid, excess, color=colour, ls=dashes, label=f"{rows:,} rows")
     ax.set_xlabel(f"Posterior probability below the true {plain(estimand)}")
     ax.set_ylabel("Excess over the uniform distribution")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False, fontsize="small")

@@ -65,7 +65,8 @@ def number_line(
     for row, (label, bounds) in enumerate(spans.items(), len(points)):
         for method, width in (("ignorance", 6), ("uncertainty", 1.5)):
             legend = f"Interval of {method}" if label == "Model 10" else None
-            ax.hlines(row, *bounds.loc[method].iloc[1:], COLOURS["bounds"], lw=width, label=legend)
+            lower, upper = bounds.loc[method, ["lower", "upper"]]
+            ax.hlines(row, lower, upper, COLOURS["bounds"], lw=width, label=legend)
     worst = problems[0]._worst_case()[:, list(problems[0].estimands).index(estimand)]
     for end, label in zip(worst, ("Worst-case bounds", None), strict=True):
         ax.axvline(end, color="0.4", ls="--", lw=1, label=label)
