@@ -1,11 +1,11 @@
 """One replication: simulate, hide, refit, and compare with the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayes_sens._engine.arrays import Array, Values
-from bayes_sens._engine.bounds import extremes_by_draw, robust_interval
+from bayes_sens._engine.bounds import Region, extremes_by_draw, robust_interval
 from bayes_sens._engine.direct import draw_identified
 from bayes_sens._engine.prior_set import Priors, PriorSet
 from bayes_sens._engine.problem import Problem
@@ -95,9 +95,15 @@ class Experiment:
         if self._has_robust_posterior:
             defaults = problem._prior_set(self._identified_priors | held)
             values = draw_identified(problem, defaults, self.draws, rng)
-            ends = extremes_by_draw(problem._region({}, self.level, "wald"), values)
+            ends = extremes_by_draw(self._whole_region(problem), values)
             intervals["robust_posterior"] = robust_interval(ends, self.level)
         return Outcome(truth, intervals)
+
+    def _whole_region(self, simulated: Problem) -> Region:
+        """Return where to look for each draw's extremes; the original's region spares a search."""
+        if self.problem._restricted:
+            return simulated._region({}, self.level, "wald")
+        return replace(self.problem._region({}, self.level, "wald"), problem=simulated)
 
     @property
     def _identified_priors(self) -> dict:
