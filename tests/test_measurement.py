@@ -6,6 +6,7 @@ from contract import Contract
 from scipy import optimize, special
 
 import bayes_sens as bs
+from bayes_sens._engine.bounds import robust_interval
 
 RATES = {"sensitivity": 0.8, "specificity": 0.9}
 BY_OUTCOME = {
@@ -234,6 +235,18 @@ class TestTwoByTwo:
         row = self.problem.bounds().loc[("w", "ignorance")]
         assert row["lower"] == pytest.approx(np.log(45 * 945 / 94 / 257))
         assert row["upper"] == np.inf
+
+
+@pytest.mark.parametrize(("build", "name"), [(misclassified, "w"), (unreliable, "noisy")])
+def test_a_slope_of_uncertain_sign_is_unbounded_both_ways_over_all_priors(build, name):
+    data = study(200, binary=True)
+    problem = build(data.assign(y=np.roll(data.y, 1)), binary=True)
+    assert np.isfinite(problem.bounds().loc[(name, "ignorance")]).sum() == 1
+    fit = problem.fit(dict.fromkeys(problem.parameters, 1.0), draws=200, random_seed=1)
+    draws = fit._posterior.identified
+    ends = problem._opened(draws, np.stack([draws["beta"]] * 2))
+    column = list(problem.estimands).index(name)
+    assert list(robust_interval(ends, 0.95)[:, column]) == [-np.inf, np.inf]
 
 
 def test_rates_can_be_ruled_out_jointly():

@@ -23,6 +23,11 @@ MOST_DESIGN_CELLS = 200_000_000
 MOST_ANSWERS = 50  # A column with more levels holds names or identifiers.
 QUOTED = re.compile(r"""\bQ\((["'])(.*?)\1\)""")  # A column named as in Q("blood pressure").
 COLLINEAR = 1e-8  # The share of a column's spread that the columns before it must leave.
+R_HABITS = {
+    "Surv(": "Put the time alone on the left, and name the event's column in event=.",
+    "factor(": "Write a categorical term as C(x).",
+    " ^ ": "Write a power as I(x**2).",
+}
 
 
 @dataclass(frozen=True)
@@ -117,6 +122,8 @@ def read_outcome(
     columns = _columns(frame, left, "formula")
     if [factor.eval_method.value for factor in left[0].factors] == ["lookup"]:
         [name] = columns.values()
+        if not binary and not _is_numeric(frame, name):
+            _refuse_yes_or_no(frame, name)
         read = frame.flags if binary else frame.numbers
         return name, np.array(read(name, allow_missing=allow_missing), dtype=float)
     label, blank = str(left[0]), np.zeros(len(frame), dtype=bool)
@@ -135,6 +142,16 @@ def read_outcome(
     valid = np.isin(outcome, (0, 1)) if binary else np.isfinite(outcome)
     _require(valid | blank, label, "0 or 1" if binary else "finite")
     return label, outcome
+
+
+def _refuse_yes_or_no(frame: Frame, name: str) -> None:
+    """Refuse a yes-or-no outcome where numbers are wanted."""
+    levels = frame.categories(name)[1]
+    if {token(level) for level in levels} == {"yes", "no"}:
+        raise InputError(
+            f"The outcome {name!r} holds {listing(levels)}, not numbers. Pass "
+            'family="binomial" where it is offered, or recode it as 0 and 1.'
+        )
 
 
 def outcome_columns(frame: Frame, formula: str) -> list[str]:
@@ -242,10 +259,12 @@ def _reported(argument: str) -> Iterator[None]:
         with np.errstate(all="ignore"):
             yield
     except (FormulaicError, SyntaxError, ValueError) as error:
-        raise InputError(
-            f"{argument} cannot be used: {str(error).splitlines()[0]} Put a name that holds "
-            "spaces or symbols in backticks, as in `blood pressure`."
-        ) from None
+        problem = str(error).splitlines()[0]
+        remedy = next(
+            (advice for habit, advice in R_HABITS.items() if habit in problem),
+            "Put a name that holds spaces or symbols in backticks, as in `blood pressure`.",
+        )
+        raise InputError(f"{argument} cannot be used: {problem} {remedy}") from None
 
 
 def _parse(frame: Frame, formula: str, argument: str) -> Any:

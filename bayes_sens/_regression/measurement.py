@@ -196,7 +196,7 @@ class MeasurementError(Problem):
         if not at_edge.any():
             return region
         inner = self._point(within).estimate.reshape(2, count, count).diagonal(axis1=1, axis2=2)
-        moving = np.abs(region.ignorance - inner) > 1e-3 * self._point(self._nulls(1)).se
+        moving = ~(np.abs(region.ignorance - inner) <= 1e-3 * self._point(self._nulls(1)).se)
         endless = np.repeat([[-np.inf], [np.inf]], count, axis=1)
         return replace(
             region,

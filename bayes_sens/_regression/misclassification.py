@@ -95,16 +95,13 @@ class LogisticMisclassification(ErrorModel):
         exposed = corrected(self._recorded, *map(xp.column, self._rates(values, outcome)))
         return xp.concatenate([1 - exposed, exposed], axis=-1)
 
-    def _curvature(self, people: Tensor, chance: Tensor) -> Tensor:
-        size = len(self.own)
-        products = xp.dot(people * chance * (1 - chance), self._products)
-        return xp.split_last(products, (size, size)) + 1e-14 * np.eye(size)
-
     def _step(self, z: Tensor, people: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Return Newton's step in whitened coefficients, and the information."""
-        chance = xp.expit(xp.dot(z, self._copies.T))
-        curvature = self._curvature(people, chance)
-        return xp.solve(curvature, target - xp.dot(people * chance, self._copies)), curvature
+        size, reciprocal = len(self.own), 1 + xp.exp(xp.dot(-z, self._copies.T))
+        cases = people / reciprocal
+        products = xp.dot(cases - cases / reciprocal, self._products)
+        curvature = xp.split_last(products, (size, size)) + 1e-14 * np.eye(size)
+        return xp.solve(curvature, target - xp.dot(cases, self._copies)), curvature
 
     def _solve(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
         """Return the whitened solution, its information, and whether it exists."""
