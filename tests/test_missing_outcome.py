@@ -79,14 +79,14 @@ class TestGaussian(Contract):
     priors = bs.prior.correlated(
         {"delta_TAU": pm.Normal.dist(0, 3), "delta_BtheB": pm.Normal.dist(2, 3)}, 0.5
     )
-    fixed = {"delta_TAU": -3.0, "delta_BtheB": 8.0}  # noqa: RUF012
+    fixed = {"delta_TAU": -3.0, "delta_BtheB": 8.0}
 
     def make(self):
         return btheb()
 
 
 class TestBinomial(Contract):
-    priors = {"delta_a": pm.Normal.dist(0, 1), "delta_b": pm.Normal.dist(1, 0.5)}  # noqa: RUF012
+    priors = {"delta_a": pm.Normal.dist(0, 1), "delta_b": pm.Normal.dist(1, 0.5)}
     fixed = AT
 
     def make(self):
