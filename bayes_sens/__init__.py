@@ -10,6 +10,7 @@ from bayes_sens._calibration.run import calibrate
 from bayes_sens._engine.problem import Problem
 from bayes_sens._errors import InputError, SamplingWarning
 from bayes_sens._local.family import LocalMisspecification
+from bayes_sens._regression.benchmarking import Benchmark
 from bayes_sens._regression.confounder import HiddenConfounder
 from bayes_sens._regression.e_values import e_value
 from bayes_sens._regression.heckman import Heckman
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 __version__ = version("bayes-sens")
 __all__ = [
     "BRDTable",
+    "Benchmark",
     "Calibration",
     "Censoring",
     "Fit",

@@ -138,8 +138,8 @@ def _likelihood_peak(
 def extremes_by_draw(region: Region, values: Values) -> Array:
     """Return each draw's own interval of ignorance, with shape (2, draw, estimand).
 
-    A few draws are searched over the whole box, and every draw is then tried at each point that
-    was extreme for one of them or for the estimate.
+    A few draws are searched over the whole box, and every draw is then tried at a few points that
+    between them reach all of those extremes.
     """
     problem, box = region.problem, region.box
     size = len(box.free)
@@ -155,19 +155,16 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     known = region.extremes[finite]
     points = np.vstack([known, design(size, coarse=True)[0]])
     pilot = evaluate(slice(24), points)
-    winners = np.stack([pilot.argmin(1), pilot.argmax(1)], axis=1)
-    # A point counts only where it beats the estimate's own extremes by more than rounding.
-    slack = 1e-4 * pilot[:, : len(known)].std(0).max(0)
-    gain = np.stack(
-        [
-            pilot[:, : len(known)].min(1) - pilot.min(1),
-            pilot.max(1) - pilot[:, : len(known)].max(1),
-        ],
-        axis=1,
-    )
-    extra = points[np.unique(winners[(gain > slack) & finite])]
-    draws = evaluate(slice(None), np.unique(np.vstack([known, extra]), axis=0))
-    return np.where(finite[:, None], [draws.min(1), draws.max(1)], region.ignorance[:, None])
+    scores = np.stack([-pilot, pilot], axis=2)[..., finite]
+    # Few points come within a hundredth of a standard deviation of every pilot draw's extremes.
+    close = scores >= scores.max(1, keepdims=True) - 1e-2 * scores.max(1).std(0)
+    close, chosen = close.swapaxes(0, 1).reshape(len(points), -1), []
+    while close.any():
+        chosen.append(close.sum(1).argmax())
+        close = close[:, ~close[chosen[-1]]]
+    draws = evaluate(slice(None), points[chosen or [0]])
+    ends = np.where(finite[:, None], [draws.min(1), draws.max(1)], region.ignorance[:, None])
+    return problem._opened(values, ends)
 
 
 def robust_interval(extremes: Array, level: float) -> Array:

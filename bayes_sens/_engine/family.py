@@ -99,6 +99,10 @@ class Family(ABC):
         """Return assumption-free bounds of shape (2, estimand), infinite where there are none."""
         return None
 
+    def _opened(self, values: Values, ends: Array) -> Array:
+        """Make infinite the ends (2, draw, estimand) that a draw lacks but the estimate has."""
+        return ends
+
     def _local_covariances(self) -> tuple[Array, Array] | None:
         """Return the ignorable estimates' covariance with complete data and as observed."""
         return None

@@ -1,6 +1,7 @@
 """One block's posterior density, in unconstrained and roughly standardised coordinates."""
 
 from itertools import combinations_with_replacement
+from math import comb
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from bayes_sens._engine.proposal import Mixture
 from bayes_sens._results.progress import progress
 
 POLYNOMIAL_ABOVE = 4e7  # Array elements in one pass over the proposals.
-POLYNOMIAL_TOLERANCE = 0.02  # Its largest error in the log likelihood, on held-out points.
+HELD_OUT = 60
+# The SD of its error in the log likelihood on held-out points. This bounds the shift of any
+# posterior mean, in posterior SDs, at about the Monte Carlo error of 4,000 draws.
+POLYNOMIAL_TOLERANCE = 0.015
 
 
 class Target:
@@ -101,29 +105,30 @@ class Target:
         return np.where(np.isfinite(density), density, -np.inf)
 
     def _interpolated(self, z: Array) -> Array:
-        """Evaluate a large sample's likelihood through a cubic, where that proves to be exact.
+        """Evaluate a large sample's likelihood through a polynomial, where that proves exact.
 
-        With many rows the log likelihood is a cubic to within rounding of the weights. It is
-        fitted to some points, checked on others, and used only within the distance checked.
+        A quadratic, or else a cubic, is fitted to some points, checked on others, and used only
+        within the distance checked.
         """
-        terms = np.array(list(combinations_with_replacement(range(self.size + 1), 3)))
-        fitted = int(1.4 * len(terms)) + 20
-        checked = fitted + 40
-        if checked > len(z) / 2:
-            return self.log_likelihood(z)
         centred = z - np.median(z, axis=0)
         distance = (centred**2).sum(1)
         near = np.flatnonzero(distance <= np.quantile(distance, 0.95))
-        features = np.column_stack([np.ones(len(z)), centred])[near][:, terms].prod(2)
-        exact = self.log_likelihood(z[near[:checked]])
-        if not np.isfinite(exact).all():
-            return self.log_likelihood(z)
-        fit = np.linalg.lstsq(features[:fitted], exact[:fitted] - exact[0])[0]
-        result = np.full(len(z), np.nan)
-        result[near] = features @ fit + exact[0]
-        if np.abs(result[near[fitted:checked]] - exact[fitted:]).max() > POLYNOMIAL_TOLERANCE:
-            result[:] = np.nan
-        result[near[:checked]] = exact
+        result, exact = np.full(len(z), np.nan), np.zeros(0)
+        for degree in (2, 3):
+            fitted = int(1.4 * comb(self.size + degree, degree)) + 20
+            if fitted + HELD_OUT > 0.7 * len(z):
+                break
+            exact = np.append(exact, self.log_likelihood(z[near[len(exact) : fitted + HELD_OUT]]))
+            if not np.isfinite(exact).all():
+                break
+            terms = np.array(list(combinations_with_replacement(range(self.size + 1), degree)))
+            features = np.column_stack([np.ones(len(z)), centred])[near][:, terms].prod(2)
+            slopes = np.linalg.lstsq(features[:fitted], exact[:fitted] - exact[0])[0]
+            curve = features @ slopes + exact[0]
+            if np.std(curve[fitted : len(exact)] - exact[fitted:]) <= POLYNOMIAL_TOLERANCE:
+                result[near] = curve
+                break
+        result[near[: len(exact)]] = exact
         rest = np.isnan(result)
         result[rest] = self.log_likelihood(z[rest])
         return result
