@@ -238,6 +238,7 @@ def profile_limits(profile: Array, critical: Array) -> tuple[Array, Array]:
 
     ``profile`` holds, for each point and rising correlation, the mean, its standard error, and the
     root of the likelihood-ratio statistic. All three are close to linear between correlations.
+    Any other nuisance parameter can take the correlation's place.
     """
     between = profile[..., :-1, None] + np.diff(profile)[..., None] * np.linspace(0, 1, 9)
     mean, se, root = between.reshape(len(profile), 3, -1).swapaxes(0, 1)

@@ -121,6 +121,10 @@ class RandomEffects(Block):
         """Return each study's SD about ``pooled``."""
         return xp.sqrt(self.studies.variance + xp.column(values["tau"]) ** 2)
 
+    def tau_se(self, tau: Array) -> Array:
+        """Return a rough standard error of tau, which stays finite at zero."""
+        return np.sqrt(tau**2 + np.sqrt(2 / (self.usual.weights**2).sum())) - tau
+
     def solve(self, eta: Values) -> Fits:
         table = np.column_stack(np.broadcast_arrays(0.0, *(eta[name] for name in self.depends_on)))
         # Points that differ only in the other biases' parameters share a fit.
@@ -140,8 +144,7 @@ class RandomEffects(Block):
             result[~possible] = False if result.dtype == bool else np.nan
         found = {name: result[inverse.ravel()] for name, result in found.items()}
         tau = found["tau"]
-        tau2_se = np.sqrt(2 / (self.usual.weights**2).sum())
-        errors = np.column_stack([found["_se"], np.sqrt(tau**2 + tau2_se) - tau])
+        errors = np.column_stack([found["_se"], self.tau_se(tau)])
         centre = np.column_stack([found["_pooled"], tau])
         return Fits(centre, errors[:, None] * np.eye(2), found["_loglik"], found)
 

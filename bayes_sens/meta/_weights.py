@@ -10,10 +10,12 @@ from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import standard_errors
 from bayes_sens._engine.newton import covariance_root, maximise
 from bayes_sens._engine.terms import POSITIVE, Parameter
+from bayes_sens.meta._copas_fit import profile_limits
 from bayes_sens.meta._likelihood import PUBLICATION, RandomEffects
 from bayes_sens.meta._pooling import Pooled
 
 LEAST_LOG_WEIGHT = -25.0  # Sums of weights further apart than this are lost to rounding.
+TAU_STEPS = np.array([-1.5, -1, -0.5, 0, 0.3, 0.6, 1, 1.5, 2.2])  # In standard errors of tau.
 
 STRENGTH = Parameter(
     "selection_strength",
@@ -86,7 +88,32 @@ class WeightedLikelihood(RandomEffects):
         return np.any([eta[p.name] != p.null for p in self.parameters], axis=0)
 
     def _unselected(self) -> Values:
-        return super()._unselected() | {"unpublished": 0.0, "selection_bias": 0.0}
+        profile = np.outer([self.usual.estimate, self.usual.se, 0], np.ones(len(TAU_STEPS)))
+        own = {"unpublished": 0.0, "selection_bias": 0.0, "_profile": profile}
+        return super()._unselected() | own
+
+    def limits(self, found: Values, critical: Array) -> tuple[Array, Array]:
+        """Return the limits of the likelihood's profile over tau.
+
+        The curvature at the peak is no guide: the standard error soars as tau nears zero, and
+        collapses once it is there.
+        """
+        return profile_limits(found["_profile"], critical)
+
+    def _profile(self, peak: Values, peak_height: Array) -> Array:
+        """Refit ``pooled`` along tau, giving the rows that `profile_limits` takes."""
+        taus = np.maximum(peak["tau"][:, None] + np.outer(self.tau_se(peak["tau"]), TAU_STEPS), 0)
+
+        def height(x: Array, searches: Array) -> Array:
+            values = {k: v[searches // len(TAU_STEPS), None] for k, v in peak.items()}
+            values["pooled"] = values["pooled"] + self.unit * x[..., 0]
+            return self.log_likelihood(values | {"tau": taus.reshape(-1, 1)[searches]})
+
+        x, heights, hessians = maximise(height, np.zeros((taus.size, 1)), tolerance=1e-4)
+        pooled = peak["pooled"][:, None] + self.unit * x.reshape(taus.shape)
+        se = self.unit * np.abs(covariance_root(-hessians)).reshape(taus.shape)
+        lost = np.maximum(peak_height[:, None] - heights.reshape(taus.shape), 0)
+        return np.stack([pooled, se, np.sqrt(2 * lost)], axis=1)
 
     def _fit(self, eta: Values) -> Values:
         count, origin = len(eta[self.depends_on[0]]), self.likeliest.estimate
@@ -111,6 +138,7 @@ class WeightedLikelihood(RandomEffects):
             "_pooled": values["pooled"],
             "_se": self.unit * standard_errors(covariance_root(-hessians[best]))[:, 0],
             "_loglik": heights[best],
+            "_profile": self._profile(values, heights[best]),
             "tau": values["tau"],
             "unpublished": self.unpublished(values),
             "selection_bias": self.sign * bias,
