@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from copy import copy
 from numbers import Real
+from os import PathLike
 from typing import Any, Self
 
 import narwhals as nw
@@ -43,7 +44,11 @@ def _as_pandas(data: Any) -> pd.DataFrame:
         return data
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
-        raise InputError(f"data must be a pandas or polars DataFrame, not {type(data).__name__}.")
+        hint = " Check the arguments' order, and read a file with pd.read_csv."
+        raise InputError(
+            f"data must be a pandas or polars DataFrame, not {type(data).__name__}."
+            + hint * isinstance(data, str | PathLike)
+        )
     columns = {}
     for name, dtype in frame.schema.items():
         values = frame[name].to_numpy() if dtype.is_numeric() else frame[name].to_list()
@@ -68,15 +73,22 @@ class Frame:
 
     def find(self, name: Any, argument: str = "The column") -> Any:
         """Return the column that a name means, allowing for case and stray spaces."""
+        if pd.api.types.is_list_like(name) and not isinstance(name, tuple):
+            raise InputError(
+                f"{argument} must be one column's name, not a {type(name).__name__}. Put the "
+                "values in the data, and give their name."
+            )
         matches = [column for column in self.columns if column == name] or [
             column for column in self.columns if token(column) == token(name)
         ]
         if len(matches) > 1:
             raise InputError(f"{argument} {name!r} matches {listing(matches)}. Rename all but one.")
         if not matches:
+            unsplit = len(self.columns) == 1 and re.search(r"[;,\t]", str(self.columns[0]))
+            hint = f" Read the file with the separator {unsplit[0]!r}." if unsplit else ""
             raise InputError(
                 f"{argument} {name!r} is not in the data, whose columns are "
-                f"{listing(self.columns, 30)}."
+                f"{listing(self.columns, 30)}.{hint}"
             )
         return matches[0]
 
@@ -118,14 +130,15 @@ class Frame:
         frame._positions, frame.skipped = np.delete(self._positions, empty), len(empty)
         return frame
 
-    def require(self, ok: Array, name: Any, rule: str) -> None:
+    def require(self, ok: Array, name: Any, rule: str, remedy: str = "") -> None:
         """Refuse a column that breaks a rule, naming the rows and their values."""
         if not ok.all():
             rows = self._data.index[self._positions[~ok]]
+            values = self.series(name).loc[~ok].unique()
+            remedy = remedy or f"Correct or remove {'them' if len(rows) > 1 else 'it'}."
             raise InputError(
-                f"Column {name!r} {rule}, but has {listing(self.series(name)[~ok])} in "
-                f"row{'s' * (len(rows) > 1)} {listing(rows)}. Correct or remove "
-                f"{'them' if len(rows) > 1 else 'it'}."
+                f"Column {name!r} {rule}, but has {listing(values)} in "
+                f"row{'s' * (len(rows) > 1)} {listing(rows)}. {remedy}"
             )
 
     def looks_numeric(self, name: Any) -> bool:
@@ -164,7 +177,8 @@ class Frame:
         """Read a yes-or-no column as ones and zeros, with NaN for blanks if they are allowed."""
         codes, values = self._distinct(name)
         flags = np.array([*(_FLAGS.get(token(value), np.nan) for value in values), np.nan])[codes]
-        self.require(~np.isnan(flags) | (codes < 0), name, "must be 0 or 1, true or false")
+        remedy = f"Correct the values or, if they are codes, recode as in data[{name!r}] == code."
+        self.require(~np.isnan(flags) | (codes < 0), name, "must be 0 or 1, true or false", remedy)
         if not allow_missing:
             self.require(codes >= 0, name, "cannot have missing values here")
         return flags

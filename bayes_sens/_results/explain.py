@@ -1,5 +1,6 @@
 """A fit's findings in sentences."""
 
+import re
 from html import escape
 from textwrap import fill
 from typing import Any
@@ -74,6 +75,7 @@ class Explanation:
     def _bounds(self) -> list[str]:
         low, high = self._ends("ignorance")
         names = [name for name, p in self.reader.parameters.items() if not p.optional]
+        names = [name for name in names if not self.reader.parameters[name].inert] or names
         kept = "do not reject" if self.screened else "allow"
         over = f"Over all values of {_listed(names)} that the data {kept}" if names else ""
         with_error = f"({self._between('uncertainty')} with sampling error)"
@@ -234,7 +236,10 @@ class Explanation:
 
 def _short_prior(text: str) -> str:
     distribution, truncated, _ = text.partition(", truncated")
-    return f"truncated {distribution}" if truncated else distribution
+    lost = re.search(r"\(([\d.]+)% of its mass lost\)", text)
+    # Losing half is how a half-normal is written; losing more suggests the wrong scale.
+    warning = f" {lost[0]}" if lost and float(lost[1]) > 55 else ""
+    return f"truncated {distribution}{warning}" if truncated else distribution
 
 
 def _listed(names: list[str]) -> str:

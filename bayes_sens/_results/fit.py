@@ -15,7 +15,8 @@ import pymc as pm
 import xarray as xr
 
 from bayes_sens._engine.terms import stored_name
-from bayes_sens._errors import InputError, SamplingWarning, check_choice, check_number
+from bayes_sens._errors import InputError, SamplingWarning, check_choice
+from bayes_sens._input.thresholds import check_threshold
 from bayes_sens._results import display, findings, predictive
 from bayes_sens._results.archive import Archive, Record
 from bayes_sens._results.explain import Text, explain
@@ -155,8 +156,8 @@ class Fit:
         check_choice("estimand", estimand, self._outline.estimands)
         if (above is None) == (below is None):
             raise InputError("Give exactly one of above= and below=.")
-        sign = 1 if below is None else -1
-        threshold = sign * check_number("The threshold", above if below is None else below)
+        sign, argument, value = (1, "above", above) if below is None else (-1, "below", below)
+        threshold = sign * check_threshold(self._outline.estimands[estimand], value, argument)
         posterior = float((sign * self.draws(estimand).values > threshold).mean())
         ends = self._finding(findings.extremes)["ends"].sel(estimand=estimand).values
         limits = [posterior, *(sign * ends > threshold).mean(1)]

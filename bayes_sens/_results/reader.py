@@ -14,7 +14,8 @@ from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.family import Family
 from bayes_sens._engine.terms import Estimand, Outline, Parameter
 from bayes_sens._engine.tipping import Curves, crossings
-from bayes_sens._errors import InputError, check_choice, check_number, listing
+from bayes_sens._errors import InputError, check_choice, listing
+from bayes_sens._input.thresholds import check_threshold
 from bayes_sens._results import profiles, scaling
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ class Reader:
     @staticmethod
     def threshold(estimand: Estimand, value: float | None) -> float | None:
         """Return the value at which the conclusion changes, if one is given or implied."""
-        return estimand.reference if value is None else check_number("value", value)
+        return estimand.reference if value is None else check_threshold(estimand, value)
 
     @property
     def movable(self) -> list[str]:
@@ -92,6 +93,7 @@ class Reader:
         names = [
             k for k, p in self.parameters.items() if not p.optional and p.range[0] < p.range[1]
         ]
+        names = [k for k in names if k in self.varying or not self.parameters[k].inert] or names
         return sorted(names, key=lambda name: name not in self.varying)
 
     def quantiles(self, name: str) -> Array:

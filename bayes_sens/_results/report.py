@@ -54,6 +54,8 @@ def write_report(
     reader: Reader, path: str | PathLike[str], estimand: str | None, value: float | None
 ) -> Path:
     """Write the report, replacing any old file only at the end."""
+    if Path(path).suffix.lower() in {".pdf", ".doc", ".docx", ".md", ".tex", ".txt"}:
+        raise InputError(f"A report is HTML, so it cannot be {str(path)!r}. End its name in .html.")
     with replacing(path) as temporary:
         temporary.write_text(_page(reader, estimand, value), encoding="utf-8")
     return Path(path)

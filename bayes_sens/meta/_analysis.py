@@ -15,8 +15,9 @@ from bayes_sens._engine.intervals import critical_value
 from bayes_sens._engine.prior_set import Priors, PriorSet
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.search import Spans
-from bayes_sens._errors import InputError, check_choice, check_number, check_size
+from bayes_sens._errors import InputError, check_choice, check_size
 from bayes_sens._input.frames import Frame
+from bayes_sens._input.thresholds import check_threshold
 from bayes_sens._results.table import Table, ordered_index
 from bayes_sens.meta import _pooling, _storage
 from bayes_sens.meta._chain import Bias, Chain, by_kind
@@ -81,7 +82,7 @@ class MetaAnalysis(Chain, Problem):
         limits_level: float = 0.95,
     ) -> None:
         check_choice("ratio", ratio, (False, True))
-        frame = Frame(data)
+        frame = Frame(data).without_empty_rows()
         spread = {"variance": variance, "se": se, "lower": lower, "upper": upper}
         studies = read_studies(frame, effect, spread, ratio, limits_level)
         names = (
@@ -138,7 +139,9 @@ class MetaAnalysis(Chain, Problem):
         unpublished studies at which the Copas-Jackson bound carries the estimate, and the nearer
         confidence limit, to ``value``. Round it up for a whole number of studies.
         """
+        check_choice("estimand", estimand, self.estimands)
         check_choice("parameter", parameter, [*self.parameters, "unpublished"])
+        value = check_threshold(self.estimands[estimand], value)
         if parameter != "unpublished":
             if parameter in self._informed:
                 held = arguments.held_values(self.parameters, at or {}, varied=[parameter])
@@ -146,10 +149,9 @@ class MetaAnalysis(Chain, Problem):
             return super().tipping_point(
                 estimand, parameter, value, at, level=level, interval=interval
             )
-        check_choice("estimand", estimand, self.estimands)
         if at:
             raise InputError("The bound for unpublished studies holds no parameters: leave out at.")
-        distance = abs(self._usual.estimate - check_number("value", value))
+        distance = abs(self._usual.estimate - value)
         biases = [distance, distance - self._margin(level, interval)]
         counts = [_pooling.unpublished_for(self._usual, bias) for bias in biases]
         return pd.Series(counts, index=["estimate", "interval"], name=parameter)

@@ -61,10 +61,24 @@ def _from_limits(frame: Frame, names: list[str], ratio: bool, level: float) -> S
     columns = np.array([frame.numbers(name) for name in names])
     if ratio:
         for name, values in zip(names, columns, strict=True):
-            frame.require(values > 0, name, "must be a positive ratio, not its log")
+            remedy = "With limits and ratio=True, give the ratios as printed."
+            frame.require(values > 0, name, "must be a positive ratio, not its log", remedy)
         columns = np.log(columns)
     lower, effect, upper = columns
     frame.require(upper > lower, names[2], f"must exceed {names[0]!r}")
     frame.require((lower <= effect) & (effect <= upper), names[1], "must lie between its limits")
+    if not ratio and _look_like_ratios(columns):
+        raise InputError(
+            f"The limits of {names[1]!r} are symmetric on the log scale and not on their own, as "
+            "those of a ratio are. Pass ratio=True or, if it is no ratio, give se= instead."
+        )
     critical = critical_value(check_number("limits_level", level, 0, 1))
     return Studies(effect, ((upper - lower) / (2 * critical)) ** 2)
+
+
+def _look_like_ratios(columns: Array) -> bool:
+    """Say whether estimates lie off their intervals' centres in a way that logs remove."""
+    if columns.min() <= 0:
+        return False
+    plain, logged = (np.median(0.5 - (x - a) / (b - a)) for a, x, b in (columns, np.log(columns)))
+    return bool(plain > 0.04 and abs(logged) < plain / 3)

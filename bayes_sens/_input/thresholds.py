@@ -1,0 +1,22 @@
+"""The value at which a user's conclusion changes."""
+
+from typing import Any
+
+from bayes_sens._engine.terms import Estimand
+from bayes_sens._errors import InputError, check_number
+
+
+def check_threshold(estimand: Estimand, value: Any, argument: str = "value") -> float:
+    """Return a threshold, refusing one that was plainly given on another scale."""
+    value, (low, high) = check_number(argument, value), estimand.support
+    if estimand.ratio and value == 1:
+        raise InputError(
+            f"{argument} is 1, but {estimand.name} is a log ratio. Give 0 for no effect, or the "
+            "log of another ratio, such as np.log(1.25)."
+        )
+    if not low <= value <= high:
+        raise InputError(
+            f"{argument} is {value:g}, but {estimand.name} lies between {low:g} and {high:g}. "
+            "Give it on that scale."
+        )
+    return value
