@@ -196,6 +196,12 @@ def test_each_identified_model_has_a_posterior(model):
     assert abs(float(fit.draws("theta").median()) - theta) < 0.6 * se
 
 
+@pytest.mark.parametrize("model", [6, 8])
+def test_a_boundary_posterior_is_drawn_directly(model):
+    fit = brd(FLUVOXAMINE, model).fit(random_seed=1, sampler="direct")
+    assert fit.diagnose()["ess_bulk"].min() > 800
+
+
 def natural_fit(counts, model, theta=None):
     """Maximise the paper's own parameterisation, with nonnegative odds, by a general optimiser."""
     counts = np.array(counts, dtype=float)

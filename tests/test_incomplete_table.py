@@ -209,7 +209,8 @@ def test_with_nothing_missing_the_answer_is_binomial():
 def test_a_level_that_nobody_chose_and_no_complete_cases():
     variables = TWO | {"attendance": ["yes", "no", "maybe"]}
     problem = bs.IncompleteTable(frame(PLEBISCITE), variables, ESTIMANDS, counts="count")
-    np.testing.assert_allclose(problem.estimate(), incomplete(PLEBISCITE).estimate(), rtol=1e-6)
+    found, expected = (p.estimate(interval="wald") for p in (problem, incomplete(PLEBISCITE)))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
     fit = problem.fit(dict.fromkeys(problem.parameters, pm.Normal.dist()), draws=200, random_seed=1)
     assert np.isfinite(fit.compare()[["lower", "upper"]]).all(axis=None)
     apart = incomplete([[0, 0, 30], [0, 0, 20], [10, 40, 5]]).estimate()

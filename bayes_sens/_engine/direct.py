@@ -113,16 +113,17 @@ class BlockSampler:
         return self._run_in_full(best, best_efficiency, count)
 
     def _run_in_full(
-        self, mixture: Mixture, expected: float, count: int, retries: int = 2
+        self, mixture: Mixture, expected: float, count: int, retries: int = 3
     ) -> tuple[Array, Array]:
         """Propose enough for the efficiency expected; widen and repeat if a tail was missed."""
         self._mixture, self._thin = mixture, int(np.clip(np.ceil(0.38 / expected), 1, 6))
         z, weights = self._propose(mixture, count * self._thin)
         if not retries or _largest_share(weights) < MOST_WEIGHT / 3:
             return z, weights
-        wider = mixture.with_component(z[weights.argmax()])
-        wider = wider.refitted(z, tempered(weights, 20 * z.shape[1]), steps=4)
-        return self._run_in_full(wider, min(expected, 0.37), count, retries - 1)
+        # Fitting to the squared weights as well spreads the proposal towards the heavy ones.
+        shares = (tempered(weights, 20 * z.shape[1]) + tempered(2 * weights, 5 * z.shape[1])) / 2
+        wider = mixture.split(2).with_component(z[weights.argmax()]).refitted(z, shares, steps=4)
+        return self._run_in_full(wider, 0.39 / (self._thin + 1), count, retries - 1)
 
     def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:
         """Run independence Metropolis over proposals that are already drawn and weighed."""

@@ -19,6 +19,11 @@ from bayes_sens._engine.arrays import Array, Tensor
 from bayes_sens._engine.terms import REAL, UNIT
 
 
+def _without_compiler() -> Any:
+    """Interpret inner graphs too, which PyTensor would otherwise compile."""
+    return pytensor.config.change_flags(cxx="", linker="py")
+
+
 class _Graphs:
     """Functions of a distribution, each taking its arguments and built when first needed."""
 
@@ -27,9 +32,13 @@ class _Graphs:
 
     def _interpret(self, formula: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
         x = pt.tensor(shape=(None, *self.shape))
-        return pytensor.function(
-            [x, *self.inputs], formula(self.dist, x), mode=xp.INTERPRETED, on_unused_input="ignore"
-        )
+        with _without_compiler():
+            return pytensor.function(
+                [x, *self.inputs],
+                formula(self.dist, x),
+                mode=xp.INTERPRETED,
+                on_unused_input="ignore",
+            )
 
     @cached_property
     def logp(self) -> Callable[..., Any]:
@@ -67,11 +76,19 @@ class Distribution:
 
     def __init__(self, dist: Tensor, shape: tuple[int, ...]) -> None:
         self.dist, self.shape, self.op = dist, shape, dist.owner.op
-        own = dist.type.shape
-        self.own_shape = tuple(_evaluate(dist.shape)) if None in own else own
-        self.repeats = () if self.own_shape == shape else shape
         # Truncations and mixtures are graphs of their own rather than one operation.
-        self._simple = isinstance(self.op, RandomVariable)
+        self._simple = isinstance(self.op, RandomVariable) and not rvs_in_graph(dist.owner.inputs)
+
+    @cached_property
+    def own_shape(self) -> tuple[int, ...]:
+        """The shape of one draw of the distribution as it was given."""
+        static = self.dist.type.shape
+        return tuple(_evaluate(self.dist.shape)) if None in static else static
+
+    @property
+    def repeats(self) -> tuple[int, ...]:
+        """The axes over which it is repeated."""
+        return () if self.own_shape == self.shape else self.shape
 
     @cached_property
     def arguments(self) -> list[Tensor]:
@@ -96,7 +113,7 @@ class Distribution:
                 size = (count, *self.shape[: len(self.shape) - self.op.ndim_supp])
                 return np.asarray(self.op.rng_fn(rng, *self.arguments, size), dtype=float)
             wide = change_dist_size(self.dist, (count, *self.repeats), expand=True)
-            with pytensor.config.change_flags(cxx=""):  # Inner graphs would go to the C compiler.
+            with _without_compiler():
                 return np.asarray(pm.draw(wide, random_seed=rng, mode=xp.INTERPRETED), dtype=float)
 
     def log_density(self, x: Array) -> Array:

@@ -177,7 +177,7 @@ class Target:
             return (self.log_prior(flat) + self.log_likelihood(flat)).reshape(z.shape[:2])
 
         modes, heights, hessians = maximise(height, starts, tolerance=0.02, radius=8.0, most=60)
-        roots = covariance_root(-hessians, floor=0.02)
+        roots = covariance_root(-hessians, floor=1e-3)
         mass = heights + np.linalg.slogdet(roots)[1]
         kept: list[int] = []
         for k in np.argsort(-mass):

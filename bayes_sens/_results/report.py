@@ -9,6 +9,7 @@ from io import BytesIO
 from os import PathLike
 from pathlib import Path
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from bayes_sens import plot
@@ -130,7 +131,8 @@ def _figure(caption: str, draw: Callable[..., object], size: tuple[float, float]
     ax = figure.subplots()
     ax.spines[["top", "right"]].set_visible(False)
     draw(ax=ax)
-    figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
+    with rc_context({"savefig.bbox": None}):  # Importing PreliZ changes it.
+        figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
     source = f"data:image/png;base64,{b64encode(image.getvalue()).decode()}"
     return (
         f'<figure><img src="{source}" width="{100 * size[0]:.0f}" alt="{escape(caption)}">'

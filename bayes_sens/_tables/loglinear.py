@@ -164,6 +164,7 @@ class LogLinear(Multinomial):
             inside = own**2 >= ZERO
             logs = np.log(np.where(inside, own**2, FLOOR))
             slope = 2 * error * (inside / np.where(inside, own, 1))[:, None]
+            slope -= np.outer(inside, slope[np.abs(own).argmax()])  # The common scale is arbitrary.
             centres.append(np.delete(logs - logs[base], base))
             slopes.append(np.delete(slope - slope[base], base, axis=0))
         loglik = self.loglik_of(self._seen(self._from_roots(x)[0]))
