@@ -136,8 +136,8 @@ class Runner:
         )
         print("of ESS per second: with compiling counted, and against NUTS's sampling alone.\n")
         header(
-            "Case", "Size", "Ours s", "ESS", "By hand s", "Sampling s", "ESS by hand",
-            "Ratio", "Ratio, sampling alone", "Notes",
+            "Case", "Size", "Ours s", "In diagnose s", "ESS", "By hand s", "Sampling s",
+            "ESS by hand", "Ratio", "Ratio, sampling alone", "Notes",
         )  # fmt: skip
         for case, size, ours, hand in self._pairs("warm", cases, repeats=self.options.repeats):
             rate = _ratio(ours.get("ess"), ours.get("seconds"))
@@ -145,7 +145,7 @@ class Runner:
                 _ratio(rate, _ratio(hand.get("ess"), hand.get(key)))
                 for key in ("seconds", "sampling")
             ]
-            figures = [ours.get("seconds"), ours.get("ess")]
+            figures = [ours.get(key) for key in ("seconds", "checking", "ess")]
             figures += [hand.get(key) for key in ("seconds", "sampling", "ess")]
             row(case.name, f"{size:,}", *map(number, figures + ratios), _notes(ours, hand))
         print()

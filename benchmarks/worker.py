@@ -35,8 +35,11 @@ def repeated(measure, repeats):
 
 def ours(case, data, seed):
     fit = case.problem(data).fit(case.priors(), random_seed=seed, progressbar=False)
-    stats, checks = fit.idata["sample_stats"], fit.diagnose().loc[case.estimand]
+    stats = fit.idata["sample_stats"]
+    checking, table = timed(fit.diagnose)
+    checks = table.loc[case.estimand]
     return {
+        "checking": checking,
         "ess": float(checks["ess_bulk"]),
         "r_hat": float(checks["r_hat"]),
         "divergences": int(stats["diverging"].sum()),
