@@ -302,3 +302,19 @@ def test_replicates_resemble_the_selected_outcomes():
     replicates = fit.idata["posterior_predictive"]["outcome"]
     assert float(replicates.mean()) == pytest.approx(data["y"].mean(), abs=0.04)
     assert fit.idata["log_likelihood"]["outcome"].shape == (4, 300, 400)
+
+
+def test_clustered_intervals_cover_when_sites_differ():
+    rng, site, covered = np.random.default_rng(0), np.arange(600) // 10, {"site": [], None: []}
+    truth = np.array([1, 0.5, 1])
+    for _ in range(200):
+        shared = rng.normal(size=(4, 60))[:, site]
+        x, z, selecting, own = (shared + rng.normal(size=(4, 600))) / np.sqrt(2)
+        full = 1 + 0.5 * x + 2 * (0.6 * selecting + 0.8 * own)
+        y = np.where(0.3 + 0.6 * x + 0.7 * z + selecting > 0, full, np.nan)
+        data = pd.DataFrame({"y": y, "x": x, "z": z, "site": site})
+        for cluster, hits in covered.items():
+            lower, upper = numbers(make(data, cluster=cluster)).T[2:]
+            hits.append((lower <= truth) & (truth <= upper))
+    assert (np.sum(covered["site"], axis=0) >= stats.binom.ppf(0.001, 200, 0.95)).all()
+    assert np.mean(covered[None]) < 0.85

@@ -149,6 +149,17 @@ def test_reliability_is_the_moment_estimator():
     np.testing.assert_allclose(found, np.linalg.solve(gram, x.T @ data.y))
 
 
+def test_reliability_near_one_agrees_with_the_first_order_bias():
+    # Error of variance v in column j biases least squares by -v beta[j] inverse(E[xx'])[:, j].
+    data = study()
+    x, problem = design(data, "x", "noisy", "g"), unreliable(data)
+    beta = np.linalg.lstsq(x, data.y)[0]
+    slope = -data.noisy.var(ddof=0) * beta[2] * np.linalg.inv(x.T @ x / len(x))[:, 2]
+    for share in (1e-2, 1e-3, 1e-4):
+        bias = beta - problem.estimate({"reliability": 1 - share})["estimate"]
+        np.testing.assert_allclose(bias, share * slope, rtol=2 * share)
+
+
 def test_the_least_reliability_gives_the_reverse_regression():
     data = study()
     problem = bs.MeasurementError("y ~ noisy", data, "noisy")

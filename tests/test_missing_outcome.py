@@ -330,3 +330,33 @@ def test_plots_and_predictions():
     replicates = binary.idata["posterior_predictive"]["beta_data"]
     observed = binary.idata["observed_data"]["beta_data"]
     assert float(replicates.mean()) == pytest.approx(float(observed.mean()), abs=0.02)
+
+
+def test_a_large_binary_sample_with_a_long_tailed_covariate_is_solved_accurately():
+    rng, size = np.random.default_rng(1), 100_000
+    x, arm = rng.lognormal(size=size), rng.integers(2, size=size)
+    event = rng.random(size) < special.expit(-1 + 0.5 * x + 0.5 * arm)
+    y = np.where(rng.random(size) < special.expit(1 - 0.3 * x + 0.5 * arm), event, np.nan)
+    data = pd.DataFrame({"y": y, "x": x, "arm": np.array(["a", "b"])[arm]})
+    problem = make(data, "binomial")
+    for deltas in [(0.6, -0.6), (-2.3, 2.3), (-5, -2), (5, -7), (-9, 9)]:
+        estimate, se = numbers(problem, dict(zip(AT, deltas, strict=True))).T[:2]
+        exact = impute_and_analyse(design(data), y, "binomial", deltas)
+        assert (abs(estimate - exact) < 0.05 * se).all()
+
+
+def test_clustered_intervals_cover_when_sites_differ():
+    rng, site, covered = np.random.default_rng(0), np.arange(400) // 10, {"site": [], None: []}
+    arm = site % 2
+    # Dropout depends on the site, not on the arm or x, so half of each delta reaches its mean.
+    means = np.array([0, 0.6]) + np.array(list(AT.values())) / 2
+    truth = [means[0], means[1] - means[0], 0.8, means.mean(), *means, means[1] - means[0]]
+    for _ in range(200):
+        x, error, leaving = rng.normal(size=(3, 40))[:, site] + rng.normal(size=(3, 400))
+        y = np.where(leaving > 0, np.nan, 0.6 * arm + 0.8 * x + error)
+        data = pd.DataFrame({"y": y, "x": x, "arm": np.array(["a", "b"])[arm], "site": site})
+        for cluster, hits in covered.items():
+            lower, upper = numbers(make(data, cluster=cluster)).T[2:]
+            hits.append((lower <= truth) & (truth <= upper))
+    assert (np.sum(covered["site"], axis=0) >= stats.binom.ppf(0.001, 200, 0.95)).all()
+    assert np.mean(covered[None]) < 0.8

@@ -14,9 +14,9 @@ import numpy as np
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Block, Noise
-from bayes_sens._regression.compression import compress, oriented, sum_by
+from bayes_sens._regression.companions import NEGLECTED, principal_scores
+from bayes_sens._regression.compression import compress, sum_by
 
-NEGLECTED = 4e-3  # The share of a term's sampling variance that the components may leave out.
 MOST_COMPONENTS = 8  # For each group.
 
 
@@ -223,22 +223,10 @@ def _gram(matrix: Array) -> Array:
 
 def _orthonormal(gram: Array, size: int, floor: Array, groups: int) -> Array:
     """Map errors, of the coefficients first, to the whitened ones and the leading components."""
-    # The symmetric root keeps each score paired with its own whitened coefficient.
-    variance, axes = np.linalg.eigh(gram[:size, :size])
-    present = variance > 1e-10
-    whiten = axes[:, present] / np.sqrt(variance[present]) @ axes[:, present].T
-    explained = whiten @ gram[:size, size:]
-    sd = np.sqrt(np.diag(gram)[size:])
-    scale = np.where(sd > floor, sd, np.inf)
-    residual = (gram[size:, size:] - _gram(explained)) / scale / scale[:, None]
-    variance, axes = np.linalg.eigh(residual)
-    variance, axes = np.maximum(variance[::-1], 0), oriented(axes[:, ::-1])
-    left_out = np.cumsum((axes**2 * variance)[:, ::-1], axis=1)[:, ::-1].max(0)
-    # Components are free up to two a group, so that simple problems lose nothing at all.
-    needed = max((left_out > NEGLECTED).sum(), min((variance > 1e-9).sum(), 2 * groups))
-    kept = slice(int(np.clip(needed, 1, MOST_COMPONENTS * groups)))
-    length = np.where(variance[kept] > 1e-9, np.sqrt(variance[kept]), np.inf)
-    components = axes[:, kept] / length / scale[:, None]
-    return np.block(
-        [[whiten, -whiten @ explained @ components], [np.zeros((len(sd), size)), components]]
-    )
+
+    def count(variance: Array, left_out: Array) -> int:
+        # Components are free up to two a group, so that simple problems lose nothing at all.
+        needed = max((left_out > NEGLECTED).sum(), min((variance > 1e-9).sum(), 2 * groups))
+        return int(min(needed, MOST_COMPONENTS * groups))
+
+    return principal_scores(gram, size, floor, count)[0]

@@ -9,7 +9,7 @@ from scipy import linalg, optimize
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.intervals import critical_value
-from bayes_sens._errors import InputError, check_choice
+from bayes_sens._errors import InputError, check_choice, check_number
 from bayes_sens._regression.usual import UsualRegression
 from bayes_sens._results.table import Table
 
@@ -113,3 +113,24 @@ def strengths(usual: UsualRegression, treatment: int, groups: list[list[int]]) -
 def _partial_r2(slopes: Array, unit_root: Array, residual_squares: float) -> float:
     whitened = np.linalg.solve(np.linalg.qr(unit_root.T)[1].T, slopes)
     return float(whitened @ whitened / (whitened @ whitened + residual_squares))
+
+
+def read_multiples(times: Any, times_outcome: Any) -> Array:
+    """Read the multiples for the treatment and for the outcome as two rows."""
+    given = {"times": times, "times_outcome": times if times_outcome is None else times_outcome}
+    first, second = (
+        [check_number(k, x, 0) for x in np.ravel(v).tolist()] for k, v in given.items()
+    )
+    if not (first and second) or (len(first) != len(second) and 1 not in (len(first), len(second))):
+        raise InputError("times and times_outcome must each be a number or lists of one length.")
+    return np.array(np.broadcast_arrays(first, second))
+
+
+def robustness_in_sample(size: float, critical: float) -> float:
+    """Return Cinelli and Hazlett's robustness value from Cohen's f and its critical value."""
+    gap = size - critical
+    if gap <= 0:
+        return 0.0
+    if size * critical > 1:  # The worst confounder then explains less of the outcome than it may.
+        return (size**2 - critical**2) / (1 + size**2)
+    return 2 / (1 + np.sqrt(1 + 4 / gap**2))

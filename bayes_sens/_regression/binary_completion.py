@@ -14,17 +14,18 @@ from bayes_sens._engine import newton
 from bayes_sens._engine.arrays import Array, Tensor
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._input.formulas import check_rank, triangular
-from bayes_sens._regression.companions import Companions
+from bayes_sens._regression.clusters import cluster_totals
+from bayes_sens._regression.companions import NEGLECTED, Companions, covariance_of
 from bayes_sens._regression.completion import Completion
-from bayes_sens._regression.compression import compress, distinct_rows
+from bayes_sens._regression.compression import compress_in_pieces
 from bayes_sens._regression.dropouts import Dropouts
 from bayes_sens._regression.glm import BinaryRegression
-from bayes_sens._regression.linear import cluster_totals
 from bayes_sens._regression.outcomes import OBSERVED_ROWS
 
-NEGLECTED = 4e-3  # The share of an average's sampling variance that the noise may leave out.
 ROWS_PER_TERM, LEAST_ROWS = 2, 250  # How many rows stand in for a larger sample.
+SHARE_KEPT, MOST_FOR_SHARE = 0.01, 5000  # More of them as standard errors shrink.
 FINER_ABOVE = 3000  # Rows beyond which small standard errors call for more typical deltas.
+FAR_DELTAS = np.array([6, 8, 10.5, 13.5, 17, 21, 25])
 SETTLED = 0.02  # A step this small in every log odds leaves only the last, undamped one.
 MOST_CELLS = 50_000_000
 
@@ -33,12 +34,9 @@ class BinaryCompletion(Completion):
     """Solves the completed data's score equations on a few rows that stand in for all."""
 
     def __init__(self, data: Dropouts) -> None:
-        rows, seen = data.rows, data.rows.seen
-        self._grid, size = _typical_deltas(data.arms, len(seen) > FINER_ABOVE), len(rows.names)
-        self._width = len(self._grid) * (size + 1 + len(data.levels))
-        most = max(LEAST_ROWS, ROWS_PER_TERM * self._width)
-        cells = max(min(most, len(seen)) * size**2, self._width**2)
-        check_size("cells for a binary outcome", cells, MOST_CELLS, "Use fewer terms or levels.")
+        rows, seen, size = data.rows, data.rows.seen, len(data.rows.names)
+        fewest = max(LEAST_ROWS, 9 * ROWS_PER_TERM * size)  # There are at least nine deltas.
+        _check_cells(min(fewest, len(seen)) * size**2)
         if np.ptp(rows.y[seen]) == 0:
             raise InputError(
                 f"Every observed value of {rows.label!r} is {rows.y[seen][0]:g}. A logistic "
@@ -47,13 +45,19 @@ class BinaryCompletion(Completion):
         observed, counts = rows.matrix[seen], rows.weights[seen]
         check_rank(observed, rows.names, counts, OBSERVED_ROWS)
         super().__init__(data, BinaryRegression("beta", observed, rows.names, rows.y[seen], counts))
+        self._grid = _typical_deltas(data, self.beta)
+        self._width = len(self._grid) * (size + 1 + len(data.levels))
+        most = max(LEAST_ROWS, ROWS_PER_TERM * self._width)
+        most = max(most, min(int(SHARE_KEPT * len(seen)), MOST_FOR_SHARE))
+        _check_cells(max(min(most, len(seen)) * size**2, self._width**2))
         totals = self._total(lambda some: self._filled(some).T @ self._whitened(some, True))
         self._solutions = self._fit_all_rows(
             totals, np.tile(self.factor @ self.beta, (len(totals), 1))
         )
         self._means = self._total(lambda some: rows.weights[some] @ self._terms(some) / rows.total)
-        self.noise = Companions(self._covariance(self._influence), self.clustered, NEGLECTED)
-        kept, loadings = self._stand_ins(most)
+        covariance = self._covariance(self._influence)
+        self.noise = Companions(covariance, self.clustered, NEGLECTED)
+        kept, loadings = self._stand_ins(most, covariance)
         self._shares, self._loadings = loadings[:, 0], loadings[:, 1:]
         self._design, self._flags = self._whitened(kept), data.flags(kept)
         self._under = [design @ self.basis for design in data.designs(kept)]
@@ -235,7 +239,7 @@ class BinaryCompletion(Completion):
     def _influence(self, some: Any) -> Array:
         return (self._terms(some) - self._means) / self.rows.total
 
-    def _stand_ins(self, most: int) -> tuple[Array, Array]:
+    def _stand_ins(self, most: int, covariance: Array) -> tuple[Array, Array]:
         """Return rows, with each one's share of the population and its loading on each score."""
         rows, data, axes = self.rows, self.data, self.noise.axes
 
@@ -248,37 +252,44 @@ class BinaryCompletion(Completion):
             by_cluster *= len(by_cluster) / (len(by_cluster) - 1)
             by_cluster -= np.bincount(rows.clusters, rows.weights) @ by_cluster / rows.total
 
-        def keys(some: Any) -> Array:
-            return np.column_stack([rows.matrix[some], data.flags(some), *data.under[:, some]])
-
-        # Sorted, so that the pieces are the same whatever the order of the rows.
-        order = np.argsort(distinct_rows(keys(slice(None)))[1], kind="stable")
-        count = len(xp.chunks(len(order), self._width, max(2e7, 4 * most * self._width)))
-        pieces, loadings = [], []
-        for some in (order[start::count] for start in range(count)):
+        def read(some: Any) -> tuple[Array, Array]:
             shares, terms = rows.weights[some] / rows.total, self._terms(some)
             if by_cluster is None or rows.clusters is None:
                 scores = (terms @ axes - self._means @ axes) / rows.total
             else:
                 scores = by_cluster[rows.clusters[some]]
-            whole = shares[:, None] * np.column_stack([np.ones(len(some)), scores])
-            kept, loading = compress(keys(some), terms, shares, whole, most)
-            pieces.append(some[kept])
-            loadings.append(loading)
-        some, whole = np.concatenate(pieces), np.vstack(loadings)
-        if count == 1:
-            return some, whole
-        kept, loading = compress(keys(some), self._terms(some), np.abs(whole[:, 0]), whole, most)
-        return some[kept], loading
+            return terms, shares[:, None] * np.column_stack([np.ones(len(terms)), scores])
+
+        def moments() -> tuple[Array, Array]:
+            if rows.clusters is None:
+                return self._means, rows.total * covariance
+            return self._means, rows.total * covariance_of(self._influence, rows.weights, None)
+
+        keys = np.column_stack([rows.matrix, data.flags(), *data.under])
+        return compress_in_pieces(keys, read, moments, rows.weights, most)
 
 
-def _typical_deltas(arms: int, fine: bool) -> Array:
+def _check_cells(cells: int) -> None:
+    check_size("cells for a binary outcome", cells, MOST_CELLS, "Use fewer terms or levels.")
+
+
+def _typical_deltas(data: Dropouts, beta: Array) -> Array:
     """Return points that span what the deltas can do: alone, together and opposed."""
-    if arms == 2 and fine:
-        return np.array(list(product([-30, -3.5, -1.2, 0, 1.2, 3.5, 30], repeat=2)))
+    arms, fine = data.arms, len(data.shifted) > FINER_ABOVE
     if arms == 1:
         one_way = np.array([0.4, 1, 1.8, 2.8, 4, 6, 30] if fine else [0.7, 2, 4, 30])[:, None]
     else:
         mixes = np.array([np.ones(arms), (-1.0) ** np.arange(arms)])
         one_way = np.vstack([*(size * np.eye(arms) for size in (1, 3, 30)), 2 * mixes, 30 * mixes])
-    return np.vstack([np.zeros(arms), one_way, -one_way])
+    near = np.vstack([np.zeros(arms), one_way, -one_way])
+    if not fine:
+        return near
+    if arms == 2:
+        near = np.array(list(product([-30, -3.5, -1.2, 0, 1.2, 3.5, 30], repeat=2)))
+    # A large delta still matters to rows whose own log odds are as large the other way.
+    index = (data.rows.matrix @ beta)[data.shifted]
+    down, up = (FAR_DELTAS[(sign * index).max(initial=0) + 4 > FAR_DELTAS] for sign in (1, -1))
+    far = np.concatenate([-down, up])[:, None, None]
+    directions = np.ones((1, 1)) if arms == 1 else np.vstack([np.eye(arms), np.ones(arms)])
+    points = np.vstack([near, (far * directions).reshape(-1, arms)])
+    return np.unique(points, axis=0)

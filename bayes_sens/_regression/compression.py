@@ -1,5 +1,8 @@
 """A few weighted rows that stand in for many, so that a total costs the same at any size."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -56,23 +59,43 @@ def compress(
     """
     if not len(keys):
         return np.zeros(0, dtype=int), loadings
-    first, kinds = distinct_rows(keys)
-    if len(first) <= most:
-        return first, sum_by(kinds, len(first), loadings)
-    weights = weights / weights.sum()
-    centre, axes = _whitening(features, weights)
+    return compress_in_pieces(
+        keys,
+        lambda rows: (features[rows], loadings[rows]),
+        lambda: _moments(features, weights / weights.sum()),
+        weights,
+        most,
+    )
 
-    def basis(rows: Array | slice) -> Array:
-        scores = (features[rows] - centre) @ axes
-        return np.column_stack([np.ones(len(scores)), scores])
+
+def compress_in_pieces(
+    keys: Array,
+    read: Callable[[Any], tuple[Array, Array]],
+    moments: Callable[[], tuple[Array, Array]],
+    weights: Array,
+    most: int,
+) -> tuple[Array, Array]:
+    """Do as `compress` does, in one pass over features and loadings too large to hold.
+
+    ``read(rows)`` gives both for some rows, and ``moments()`` the features' mean and covariance.
+    """
+    first, kinds = distinct_rows(keys)
+    pieces = xp.chunks(len(keys), read(slice(1))[0].shape[1], 3e5)
+    if len(first) <= most:
+        return first, np.asarray(sum(sum_by(kinds[p], len(first), read(p)[1]) for p in pieces))
+    weights, (centre, covariance) = weights / weights.sum(), moments()
+    axes = _whitening(centre, covariance)
+
+    def basis(features: Array) -> Array:
+        return np.column_stack([np.ones(len(features)), (features - centre) @ axes])
 
     size = axes.shape[1] + 1
-    leverage, order = np.empty(len(keys)), np.zeros(len(keys))
-    wanted = np.zeros((size, loadings.shape[1]))
-    for piece in xp.chunks(len(keys), features.shape[1]):
-        part = basis(piece)
+    leverage, order, wanted = np.empty(len(keys)), np.zeros(len(keys)), np.zeros((size, 1))
+    for piece in pieces:
+        features, loadings = read(piece)
+        part = basis(features)
         leverage[piece], order[piece] = np.einsum("ij,ij->i", part, part), part[:, -1]
-        wanted += part.T @ loadings[piece]
+        wanted = wanted + part.T @ loadings
 
     # A systematic sample along the main axis. Favouring leverage keeps rare kinds of row in it.
     mass = np.bincount(kinds, weights)
@@ -84,22 +107,26 @@ def compress(
     chosen, hits = np.unique(ranked[np.searchsorted(reach, stops)], return_counts=True)
     share = hits / appeal[chosen]
     root = np.sqrt(share / share.sum())[:, None]
-    calibrated = root * np.linalg.lstsq((root * basis(first[chosen])).T, wanted, rcond=1e-7)[0]
-    return first[chosen], calibrated
+    sample = root * basis(read(first[chosen])[0])
+    return first[chosen], root * np.linalg.lstsq(sample.T, wanted, rcond=1e-7)[0]
 
 
-def _whitening(features: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the centre, and the map to uncorrelated scores, with the main axis last."""
+def _moments(features: Array, weights: Array) -> tuple[Array, Array]:
     centre = weights @ features
     covariance = np.zeros((len(centre), len(centre)))
     for piece in xp.chunks(len(features), len(centre)):
         part = (features[piece] - centre) * np.sqrt(weights[piece, None])
         covariance += part.T @ part
+    return centre, covariance
+
+
+def _whitening(centre: Array, covariance: Array) -> Array:
+    """Return the map to uncorrelated scores, with the main axis last."""
     sd = np.sqrt(np.diag(covariance))
     scale = np.where(sd > 1e-11 * np.abs(centre) + 1e-150, sd, np.inf)
     variance, axes = np.linalg.eigh(covariance / scale / scale[:, None])
     kept = variance > 1e-10
-    return centre, (oriented(axes) / scale[:, None])[:, kept] / np.sqrt(variance[kept])
+    return (oriented(axes) / scale[:, None])[:, kept] / np.sqrt(variance[kept])
 
 
 def oriented(axes: Array) -> Array:

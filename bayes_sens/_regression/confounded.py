@@ -7,7 +7,8 @@ import numpy as np
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Block, NormalEstimates, weak_variable
 from bayes_sens._errors import InputError
-from bayes_sens._regression.linear import LinearSummary, ResidualSpread, cluster_totals
+from bayes_sens._regression.clusters import cluster_totals
+from bayes_sens._regression.linear import LinearSummary, ResidualSpread
 from bayes_sens._regression.usual import LOGISTIC_SD, UsualRegression
 
 MOST_KEPT_COEFFICIENTS = 30  # With more, a linear model's covariates are integrated out.

@@ -22,7 +22,12 @@ from bayes_sens._engine.tipping import crossings
 from bayes_sens._errors import InputError, check_number, listing
 from bayes_sens._input.frames import Frame
 from bayes_sens._regression import e_values
-from bayes_sens._regression.benchmarking import Benchmark, strengths
+from bayes_sens._regression.benchmarking import (
+    Benchmark,
+    read_multiples,
+    robustness_in_sample,
+    strengths,
+)
 from bayes_sens._regression.confounded import Evidence, row_evidence, summary_evidence
 from bayes_sens._regression.latent import Attenuation
 from bayes_sens._regression.usual import UsualRegression
@@ -196,7 +201,7 @@ class HiddenConfounder(Problem):
         if self._attenuation is None:
             spread, dof = float(self._spread(self._fitted)), self._evidence.dof
             critical = self._in_sample_critical(level) * se * np.sqrt(dof / (dof - 1))
-            result["rv_qa"] = _robustness_in_sample(q * abs(estimate) / spread, critical / spread)
+            result["rv_qa"] = robustness_in_sample(q * abs(estimate) / spread, critical / spread)
             result["r2yd_x"] = estimate**2 / (estimate**2 + spread**2)
         return pd.Series(result | {"rv_qa_population": interval_value}, name="robustness_value")
 
@@ -238,7 +243,7 @@ class HiddenConfounder(Problem):
         found = {j for name in names for j in self._usual.columns_of(name, "covariate", whole=True)}
         if not (columns := sorted(found - {self._column})):
             raise InputError(f"covariate is {covariate!r}. Name one that is not the treatment.")
-        name, (first, second) = " + ".join(map(str, names)), _multiples(times, times_outcome)
+        name, (first, second) = " + ".join(map(str, names)), read_multiples(times, times_outcome)
         [strength] = strengths(self._usual, self._column, [columns])
         labels = []
         for k, m in zip(first, second, strict=True):
@@ -369,24 +374,3 @@ class HiddenConfounder(Problem):
     @cached_property
     def _slopes(self) -> Array:
         return self._usual.partial(self._column).slopes if self._usual else np.zeros(2)
-
-
-def _multiples(times: Any, times_outcome: Any) -> Array:
-    """Read the multiples for the treatment and for the outcome as two rows."""
-    given = {"times": times, "times_outcome": times if times_outcome is None else times_outcome}
-    first, second = (
-        [check_number(k, x, 0) for x in np.ravel(v).tolist()] for k, v in given.items()
-    )
-    if not (first and second) or (len(first) != len(second) and 1 not in (len(first), len(second))):
-        raise InputError("times and times_outcome must each be a number or lists of one length.")
-    return np.array(np.broadcast_arrays(first, second))
-
-
-def _robustness_in_sample(size: float, critical: float) -> float:
-    """Return Cinelli and Hazlett's robustness value from Cohen's f and its critical value."""
-    gap = size - critical
-    if gap <= 0:
-        return 0.0
-    if size * critical > 1:  # The worst confounder then explains less of the outcome than it may.
-        return (size**2 - critical**2) / (1 + size**2)
-    return 2 / (1 + np.sqrt(1 + 4 / gap**2))

@@ -23,15 +23,11 @@ from bayes_sens._input.formulas import read_design, read_weights, triangular
 from bayes_sens._input.frames import Frame
 from bayes_sens._regression.heckman_likelihood import FARTHEST, MOST_RHO, Likelihood, stretched
 from bayes_sens._regression.heckman_moments import Moments
+from bayes_sens._regression.heckman_shape import likelihood_remarks, posterior_warning
 from bayes_sens._regression.heckman_steps import Steps, TwoStep
 from bayes_sens._regression.outcomes import read_outcomes
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.table import Table
-
-SHAPE_ADVICE = (
-    "Skewed errors mimic selection, so this holds only if they are truly normal. "
-    'method="moments" leaves rho to the prior.'
-)
 
 
 class Heckman(Problem):
@@ -97,18 +93,13 @@ class Heckman(Problem):
         rows, allowed = steps.rows, CORRELATION
         self._estimator: Moments | Likelihood
         if method == "likelihood" and steps.probit is not None:
-            self._estimator, allowed = (
-                Likelihood(steps, steps.probit.coefficients),
-                (-MOST_RHO, MOST_RHO),
-            )
+            self._estimator = Likelihood(steps, steps.probit.coefficients)
+            allowed = (-MOST_RHO, MOST_RHO)
         else:
             self._estimator = Moments(steps)
-        suggestion, meaning = (
-            "pm.Normal.dist(0, 0.2)",
-            (
-                f"the correlation of the errors of {rows.label} and of selection (positive if high "
-                "outcomes are likelier to be observed)"
-            ),
+        meaning = (
+            f"the correlation of the errors of {rows.label} and of selection (positive if high "
+            "outcomes are likelier to be observed)"
         )
         super().__init__(
             title="Heckman selection model",
@@ -121,7 +112,7 @@ class Heckman(Problem):
                     meaning,
                     0.0,
                     allowed,
-                    suggestion,
+                    "pm.Normal.dist(0, 0.2)",
                     CORRELATION,
                     inert=steps.probit is None,
                 )
@@ -260,18 +251,8 @@ class Heckman(Problem):
         if isinstance(self._estimator, Likelihood) and prior_set.varying:
             prior = prior_set.draw(["rho"], np.random.default_rng(0), 2000)["rho"]
             posterior = fit.draws("rho").to_numpy()
-            # What the prior and the two-step estimate would give without the errors' shape.
-            estimate, se = self._rho_from_the_mean
-            precision = 1 / prior.var() + 1 / se**2
-            centre = np.clip((prior.mean() / prior.var() + estimate / se**2) / precision, -1, 1)
-            moved, narrowed = abs(posterior.mean() - centre), posterior.std()
-            if moved * precision**0.5 > 2 or narrowed * precision**0.5 < 1 / 3:
-                warnings.warn(
-                    "The error distribution, not the prior, is deciding rho: it moved from "
-                    f"{prior.mean():.2f} (SD {prior.std():.2f}) to {posterior.mean():.2f} "
-                    f"(SD {posterior.std():.2g}). {SHAPE_ADVICE}",
-                    stacklevel=2,
-                )
+            if message := posterior_warning(self._steps, prior, posterior):
+                warnings.warn(message, stacklevel=2)
         return fit
 
     @property
@@ -293,12 +274,6 @@ class Heckman(Problem):
                 "that is continuous or is not in the formula."
             )
         return self._steps.two_step
-
-    @property
-    def _rho_from_the_mean(self) -> tuple[float, float]:
-        """The two-step estimate, and its standard error near zero."""
-        fit = self._steps.two_step
-        return (0.0, np.inf) if fit is None else (fit.estimate[-1], fit.null_se / fit.sigma)
 
     def _quantities(self, values: Values) -> Values:
         coef, mean, sigma = self._estimator.structural(values)
@@ -347,22 +322,7 @@ class Heckman(Problem):
             return ["rho has no effect: no outcome is missing."]
         if not isinstance(self._estimator, Likelihood):
             return []
-        model, remarks = self._estimator.model, []
-        peaks = np.array([peak["rho"] for peak in model.peaks()])
-        heights = model.rough_profile(np.append(peaks, 0.0)) / self._estimator.design_effect
-        if len(peaks) > 1:
-            places = ", ".join(f"{rho:.2f}" for rho in peaks)
-            remarks.append(f"The likelihood has modes near rho = {places}; the first is highest.")
-        estimate, se = self._rho_from_the_mean
-        from_the_mean = (estimate**2 - (estimate - peaks[0]) ** 2) / se**2
-        evidence = 2 * (heights[0] - heights[-1])
-        if evidence - max(2 * from_the_mean, 0) > special.chdtri(1, 0.05):
-            remarks.append(
-                f"The error distribution, not the prior, is deciding rho: the likelihood prefers "
-                f"{peaks[0]:.2f} to 0 (χ² = {evidence:.1f}), mostly because of the shape of the "
-                f"residuals. {SHAPE_ADVICE}"
-            )
-        return remarks
+        return likelihood_remarks(self._steps, self._estimator)
 
     def _figure_data(self) -> xr.Dataset | None:
         if not isinstance(self._estimator, Likelihood):

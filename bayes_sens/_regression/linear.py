@@ -18,6 +18,7 @@ from bayes_sens._engine.blocks import (
 )
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._input.formulas import check_rank
+from bayes_sens._regression.clusters import cluster_root, cluster_totals
 
 MOST_OBSERVED_CELLS = 50_000  # A larger design enters the PyMC model as sufficient statistics.
 MOST_POINTWISE_VALUES = 100_000_000
@@ -174,7 +175,8 @@ class Linear(LinearSummary):
         """Return the same variables with a cluster-robust covariance and Student's likelihood."""
         size = len(self.centre)
         totals = cluster_totals(self.influence, self.weights, clusters, size)
-        return sandwich(self.variables, self.coords, self.centre, totals, self.inflation)
+        root = cluster_root(totals) * np.sqrt(self.inflation)
+        return NormalEstimates(self.variables, self.coords, self.centre, root, len(totals) - 1)
 
     @property
     def inflation(self) -> float:
@@ -216,27 +218,3 @@ class ResidualSpread(Block):
         """Draw the posterior under a flat prior."""
         log_sd = np.log(self.sd) + np.log(self.dof / rng.chisquare(self.dof, count)) / 2
         return {self.name: log_sd}, np.zeros(count)
-
-
-def cluster_totals(influence: Any, weights: Array, clusters: Array, size: int) -> Array:
-    """Sum ``influence(rows)`` over the people of each cluster that has any."""
-    totals = np.zeros((clusters.max() + 1, size))
-    for rows in xp.chunks(len(weights), size, 1e6):
-        np.add.at(totals, clusters[rows], influence(rows) * weights[rows, None])
-    return totals[np.bincount(clusters, weights) > 0]
-
-
-def sandwich(
-    variables: tuple, coords: dict[str, Any], centre: Array, totals: Array, inflation: float = 1.0
-) -> NormalEstimates:
-    """Return estimates whose errors are sums of independent cluster totals."""
-    count, size = totals.shape
-    factor = np.linalg.qr(totals, mode="r") * np.sqrt(inflation * count / max(count - 1, 1))
-    length = np.linalg.norm(factor, axis=0)
-    if count <= size or (np.abs(np.diag(factor)) <= 1e-9 * length).any():
-        raise InputError(
-            f"The {count} clusters cannot determine the covariance of {size} parameters. Use "
-            "more clusters than parameters, and no term that singles out one cluster."
-        )
-    root = factor.T * np.sign(np.diag(factor))
-    return NormalEstimates(variables, coords, centre, root, dof=count - 1)

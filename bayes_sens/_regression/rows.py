@@ -18,7 +18,7 @@ from bayes_sens._engine.blocks import (
     standard_errors,
     weak_variable,
 )
-from bayes_sens._errors import InputError
+from bayes_sens._regression.clusters import cluster_root
 
 ROWS_AT_ONCE = 8192
 STEP = 1e-4  # Of the differences in an index, in units of its scale.
@@ -333,14 +333,3 @@ def triangular_root(design: Array, weights: Array, start: Array | None = None) -
         stacked = np.vstack([triangle, np.sqrt(weights[rows, None]) * design[rows]])
         triangle = np.linalg.qr(stacked, mode="r")
     return triangle
-
-
-def cluster_root(totals: Array) -> Array:
-    """Return a root of the sandwich covariance, from the total influence of each cluster."""
-    count = len(totals)
-    if count <= totals.shape[1]:
-        raise InputError(
-            f"cluster has {count} clusters, too few for the covariance of {totals.shape[1]} "
-            "estimates. Use smaller clusters or fewer terms."
-        )
-    return triangular_root(totals, np.full(len(totals), count / (count - 1))).T

@@ -12,8 +12,9 @@ from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_choice, listing
 from bayes_sens._input import formulas
 from bayes_sens._input.frames import Frame
+from bayes_sens._regression.clusters import cluster_totals
 from bayes_sens._regression.glm import BinaryRegression
-from bayes_sens._regression.linear import Linear, cluster_totals
+from bayes_sens._regression.linear import Linear
 
 FAMILIES = ("gaussian", "binomial")
 LOGISTIC_SD = np.pi / np.sqrt(3)
