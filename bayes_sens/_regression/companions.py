@@ -25,7 +25,7 @@ def covariance_of(influence: Influence, weights: Array, clusters: Array | None) 
         totals = cluster_totals(influence, weights, clusters, size)
         return totals.T @ totals * len(totals) / (len(totals) - 1)
     covariance = np.zeros((size, size))
-    for rows in xp.chunks(len(weights), size, 3e5):
+    for rows in xp.chunks(len(weights), size, max(3e5, 2 * size**2)):
         scaled = influence(rows) * np.sqrt(weights[rows, None])
         covariance += scaled.T @ scaled
     return covariance

@@ -10,6 +10,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
 
 ROWS_PER_FEATURE = 3  # The least number of rows kept for each independent feature.
+SKETCH = 64  # Directions from which the leverage among many features is judged.
 
 
 def sum_by(labels: Array, count: int, values: Array) -> Array:
@@ -80,22 +81,27 @@ def compress_in_pieces(
     ``read(rows)`` gives both for some rows, and ``moments()`` the features' mean and covariance.
     """
     first, kinds = distinct_rows(keys)
-    pieces = xp.chunks(len(keys), read(slice(1))[0].shape[1], 3e5)
+    pieces = xp.chunks(len(keys), read(slice(1))[0].shape[1], 1e6)
     if len(first) <= most:
         return first, np.asarray(sum(sum_by(kinds[p], len(first), read(p)[1]) for p in pieces))
     weights, (centre, covariance) = weights / weights.sum(), moments()
     axes = _whitening(centre, covariance)
 
-    def basis(features: Array) -> Array:
-        return np.column_stack([np.ones(len(features)), (features - centre) @ axes])
-
-    size = axes.shape[1] + 1
-    leverage, order, wanted = np.empty(len(keys)), np.zeros(len(keys)), np.zeros((size, 1))
+    # Leverage only guides the sample, so with many axes a random sketch of them will do.
+    size, sketch = axes.shape[1] + 1, axes
+    if size > 2 * SKETCH:
+        mixes = np.random.default_rng(0).standard_normal((size - 1, SKETCH))
+        sketch = np.column_stack([axes @ mixes / np.sqrt(SKETCH), axes[:, -1]])
+    leverage, order = np.ones(len(keys)), np.zeros(len(keys))
+    totals = np.zeros((1 + len(centre), 1))
     for piece in pieces:
         features, loadings = read(piece)
-        part = basis(features)
-        leverage[piece], order[piece] = np.einsum("ij,ij->i", part, part), part[:, -1]
-        wanted = wanted + part.T @ loadings
+        centred = features - centre
+        scores = centred @ sketch
+        leverage[piece] += np.einsum("ij,ij->i", scores, scores)
+        order[piece] = scores[:, -1:].sum(1)
+        totals = totals + np.vstack([loadings.sum(0), centred.T @ loadings])
+    wanted = np.vstack([totals[0], axes.T @ totals[1:]])
 
     # A systematic sample along the main axis. Favouring leverage keeps rare kinds of row in it.
     mass = np.bincount(kinds, weights)
@@ -107,7 +113,7 @@ def compress_in_pieces(
     chosen, hits = np.unique(ranked[np.searchsorted(reach, stops)], return_counts=True)
     share = hits / appeal[chosen]
     root = np.sqrt(share / share.sum())[:, None]
-    sample = root * basis(read(first[chosen])[0])
+    sample = root * np.column_stack([np.ones(len(root)), (read(first[chosen])[0] - centre) @ axes])
     return first[chosen], root * np.linalg.lstsq(sample.T, wanted, rcond=1e-7)[0]
 
 
