@@ -72,6 +72,13 @@ class Design:
         return replace(self, matrix=self.matrix[rows], data=data)
 
 
+def read_frame(data: Any, *formulas: str) -> Frame:
+    """Skip blank rows, unless no formula has a covariate: then one is a missing outcome."""
+    frame = Frame(data)
+    bare = all(str(formula).rpartition("~")[2].strip() == "1" for formula in formulas)
+    return frame if bare else frame.without_empty_rows()
+
+
 def read_weights(frame: Frame, weights: str | None) -> Array:
     """Return how many people each row stands for."""
     if weights is None:

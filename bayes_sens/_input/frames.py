@@ -130,6 +130,11 @@ class Frame:
         frame._positions, frame.skipped = np.delete(self._positions, empty), len(empty)
         return frame
 
+    @property
+    def facts(self) -> dict[str, str]:
+        """What a display should say about how the rows were read."""
+        return {"Empty rows skipped": f"{self.skipped:,}"} if self.skipped else {}
+
     def require(self, ok: Array, name: Any, rule: str, remedy: str = "") -> None:
         """Refuse a column that breaks a rule, naming the rows and their values."""
         if not ok.all():

@@ -20,7 +20,7 @@ from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import CORRELATION, Estimand, Parameter, Point
 from bayes_sens._engine.tipping import crossings
 from bayes_sens._errors import InputError, check_number, listing
-from bayes_sens._input.frames import Frame
+from bayes_sens._input.formulas import read_frame
 from bayes_sens._regression import e_values
 from bayes_sens._regression.benchmarking import (
     Benchmark,
@@ -70,9 +70,11 @@ class HiddenConfounder(Problem):
         weights: str | None = None,
         cluster: str | None = None,
     ) -> None:
-        usual = UsualRegression.read(formula, Frame(data), family, weights, cluster)
+        frame = read_frame(data, formula)
+        usual = UsualRegression.read(formula, frame, family, weights, cluster)
         column = usual.column_of(treatment, "treatment")
         self._describe(row_evidence(usual, column), usual, column)
+        self._facts |= frame.facts
 
     @classmethod
     def from_summary(cls, estimate: float, se: float, dof: float) -> Self:

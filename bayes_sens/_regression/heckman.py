@@ -19,8 +19,7 @@ from bayes_sens._engine.prior_set import Priors
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import CORRELATION, Estimand, Parameter, Point
 from bayes_sens._errors import InputError, check_choice
-from bayes_sens._input.formulas import read_design, read_weights, triangular
-from bayes_sens._input.frames import Frame
+from bayes_sens._input.formulas import read_design, read_frame, read_weights, triangular
 from bayes_sens._regression.heckman_likelihood import FARTHEST, MOST_RHO, Likelihood, stretched
 from bayes_sens._regression.heckman_moments import Moments
 from bayes_sens._regression.heckman_shape import likelihood_remarks, posterior_warning
@@ -81,12 +80,13 @@ class Heckman(Problem):
                 f"selection is {selection!r}. Give only its right side, as in '~ a + b', and set "
                 "the outcome to NaN for those who are not selected."
             )
-        frame = Frame(data)
+        frame = read_frame(data, formula, selection)
         rows, _, kept = read_outcomes(frame, formula, weights, cluster)
         design = read_design(
             frame, selection, weights=read_weights(frame, weights), argument="selection"
         )
         self._build(Steps(rows, design.matrix[kept], design.names), selection, method)
+        self._facts |= frame.facts
 
     def _build(self, steps: Steps, selection: str, method: str) -> None:
         self._steps, self._selection, self._method = steps, selection, method

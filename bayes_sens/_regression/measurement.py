@@ -74,7 +74,7 @@ class MeasurementError(Problem):
         weights: str | None = None,
         cluster: str | None = None,
     ) -> None:
-        frame = Frame(data)
+        frame = read_frame(data, formula)
         usual = UsualRegression.read(formula, frame, family, weights, cluster)
         if variable in usual.outcome_labels:
             if treatment is None:
@@ -94,6 +94,7 @@ class MeasurementError(Problem):
             )
         watched = column if treatment is None else usual.column_of(treatment, "treatment")
         self._describe(usual, kind, column, watched)
+        self._facts |= frame.facts
 
     def _describe(self, usual: UsualRegression, kind: Any, column: int, watched: int) -> None:
         outcome = usual.block if usual.clusters is None else usual.block.clustered(usual.clusters)

@@ -15,7 +15,7 @@ from bayes_sens._engine.intervals import wald_limits
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import REAL, UNIT, Estimand, Parameter, Point
 from bayes_sens._errors import InputError, check_choice, check_number
-from bayes_sens._input.frames import Frame
+from bayes_sens._input.formulas import read_frame
 from bayes_sens._regression.binary_completion import BinaryCompletion
 from bayes_sens._regression.completion import LinearCompletion, Room
 from bayes_sens._regression.dropouts import Dropouts, read_dropouts
@@ -78,8 +78,10 @@ class MissingOutcome(Problem):
         binary = family == "binomial"
         if binary and outcome_range is not None:
             raise InputError("outcome_range is for a gaussian outcome. A binary one needs none.")
-        dropouts = read_dropouts(Frame(data), formula, binary, by, nonignorable, weights, cluster)
+        frame = read_frame(data, formula)
+        dropouts = read_dropouts(frame, formula, binary, by, nonignorable, weights, cluster)
         self._build(dropouts, binary, _read_range(outcome_range, dropouts))
+        self._facts |= frame.facts
 
     def _build(self, data: Dropouts, binary: bool, limits: tuple[float, float] | None) -> None:
         self._data, self._binary, self._outcome_range = data, binary, limits

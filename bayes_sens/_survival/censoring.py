@@ -77,9 +77,10 @@ class Censoring(Problem):
         people = read_follow_up(frame, formula, event, horizon, dropout, by)
         baseline = choose_baseline(family, cuts, people.time, people.event)
         hazard = Hazard(people, baseline, people.covariates[people.event].mean(0))
-        self._assemble(hazard, family == "exponential", frame.skipped)
+        self._assemble(hazard, family == "exponential")
+        self._facts |= frame.facts
 
-    def _assemble(self, hazard: Hazard, has_rate: bool, skipped: int = 0) -> None:
+    def _assemble(self, hazard: Hazard, has_rate: bool) -> None:
         people = self._people = hazard.data
         self._hazard, self._completion = hazard, Completion(hazard, has_rate)
         self._sizes = np.bincount(people.arm)
@@ -96,7 +97,7 @@ class Censoring(Problem):
         super().__init__(
             title="Informative censoring",
             assumption="Those who drop out go on at the same hazard as similar people who stay.",
-            facts=facts | ({"Empty rows skipped": f"{skipped:,}"} if skipped else {}),
+            facts=facts,
             blocks=[hazard, self._completion.averages, *shares],
             parameters=_parameters(people),
             estimands=_estimands(people, self._measures),
