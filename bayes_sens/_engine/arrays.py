@@ -54,6 +54,13 @@ def _expit(x: Array) -> Array:
     return 1 / (1 + np.exp(-np.maximum(x, -700)))
 
 
+def _log_ndtr(x: Array) -> Array:
+    # A third faster than SciPy's own, which is needed only where the probability underflows.
+    if np.size(x) < 1000 or not np.min(x) > -35:
+        return special.log_ndtr(x)
+    return np.log(special.ndtr(x))
+
+
 def _softmax(x: Array, axis: int) -> Array:
     weights = np.exp(x - x.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
@@ -87,7 +94,7 @@ softplus = _either(_softplus, pt.softplus)
 softmax = _either(_softmax, pt.special.softmax)
 ndtr = _either(special.ndtr, lambda x: 0.5 * pt.erfc(-x / np.sqrt(2)))  # pyright: ignore
 ndtri = _either(special.ndtri, lambda p: -np.sqrt(2) * pt.erfcinv(2 * p))
-log_ndtr = _either(special.log_ndtr, lambda x: normal_lcdf(0.0, 1.0, x))
+log_ndtr = _either(_log_ndtr, lambda x: normal_lcdf(0.0, 1.0, x))
 concatenate = _either(np.concatenate, pt.concatenate)
 as_array = _either(np.asarray, pt.as_tensor)
 sparse_dot = _either(_broadcast_matvec, _sparse_matvec)

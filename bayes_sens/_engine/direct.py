@@ -86,19 +86,18 @@ class BlockSampler:
     def _tune(self, mixture: Mixture, count: int) -> tuple[Array, Array]:
         """Refit the proposal to its weighted draws until it is good; return the final draws."""
         size = self._target.size
-        pilot = max(2000, 120 * size)
+        # A large sample's posterior is nearly normal, so its first try is usually the last.
+        first = count if self.block.cost > 10_000 else min(count, max(2000, 120 * size))
         best, best_efficiency = mixture, 0.0
         for attempt in range(7):
-            # A large sample's posterior is nearly normal: its first try is usually the last.
-            whole = attempt == 0 and (not self.block.depends_on or self.block.cost > 10_000)
-            z, weights = self._propose(mixture, count if whole else pilot)
+            z, weights = self._propose(mixture, max(2000, 120 * size) if attempt else first)
             achieved = efficiency(weights)
-            if whole and achieved > GOOD_EFFICIENCY and _largest_share(weights) < MOST_WEIGHT / 3:
-                return z, weights
+            if achieved > GOOD_EFFICIENCY:
+                return self._run_in_full(mixture, achieved, count, (z, weights))
             stalled = 0.4 < achieved < 1.15 * best_efficiency
             if achieved > best_efficiency:
                 best, best_efficiency = mixture, achieved
-            if achieved > GOOD_EFFICIENCY or stalled:
+            if stalled:
                 break
             shares = tempered(weights, 20 * size)
             components = int(
@@ -113,17 +112,26 @@ class BlockSampler:
         return self._run_in_full(best, best_efficiency, count)
 
     def _run_in_full(
-        self, mixture: Mixture, expected: float, count: int, retries: int = 3
+        self,
+        mixture: Mixture,
+        expected: float,
+        count: int,
+        pilot: tuple[Array, Array] | None = None,
+        retries: int = 3,
     ) -> tuple[Array, Array]:
         """Propose enough for the efficiency expected; widen and repeat if a tail was missed."""
         self._mixture, self._thin = mixture, int(np.clip(np.ceil(0.38 / expected), 1, 6))
-        z, weights = self._propose(mixture, count * self._thin)
+        z, weights = pilot or (np.zeros((0, self._target.size)), np.zeros(0))
+        if (wanted := count * self._thin) > len(z):
+            more = self._propose(mixture, wanted - len(z))
+            z, weights = np.vstack([z, more[0]]), np.append(weights, more[1])
+        z, weights = z[:wanted], weights[:wanted]
         if not retries or _largest_share(weights) < MOST_WEIGHT / 3:
             return z, weights
         # Fitting to the squared weights as well spreads the proposal towards the heavy ones.
         shares = (tempered(weights, 20 * z.shape[1]) + tempered(2 * weights, 5 * z.shape[1])) / 2
         wider = mixture.split(2).with_component(z[weights.argmax()]).refitted(z, shares, steps=4)
-        return self._run_in_full(wider, 0.39 / (self._thin + 1), count, retries - 1)
+        return self._run_in_full(wider, 0.39 / (self._thin + 1), count, retries=retries - 1)
 
     def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:
         """Run independence Metropolis over proposals that are already drawn and weighed."""
