@@ -32,12 +32,13 @@ class Entry:
     @property
     def variable(self) -> str:
         """Its name in the model. nutpie cannot sample a vector whose name holds a comma."""
-        joint = "_and_".join(self.names).replace(",", ";")
-        return stored_name(joint if len(self.names) > 1 else self.names[0])
+        name = "_and_".join(self.names)
+        return stored_name(name.replace(",", ";") if len(self.names) > 1 else name)
 
     def split(self, x: Any) -> Values:
         """Name the parts of a value of this prior."""
-        return {name: x[..., i] if self.names[1:] else x for i, name in enumerate(self.names)}
+        joint = len(self.names) > 1
+        return {name: x[..., i] if joint else x for i, name in enumerate(self.names)}
 
 
 class PriorSet:

@@ -298,7 +298,7 @@ class HiddenConfounder(Problem):
         Parameters
         ----------
         rho_outcome : float
-            The confounder's correlation with the outcome, which sets λ = 1 - ``rho_outcome``².
+            The confounder's correlation with the outcome, which sets λ = 1 minus its square.
 
         Returns
         -------

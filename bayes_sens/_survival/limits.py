@@ -21,7 +21,8 @@ def difference_limits(
     pull = critical_value(level, max(sizes.sum() - 2, 1))[..., None] ** 2 * inverse_size
     shift = pull * (0.5 - share) / (1 + pull)
     margin = np.sqrt(pull * variance + pull**2 / 4) / (1 + pull)
-    down, up = margin - shift, margin + shift
+    margin += 0.25 * inverse_size  # Without it, one tail runs over in samples of 50.
+    down, up = np.minimum(margin - shift, share), np.minimum(margin + shift, 1 - share)
 
     def combined(first: Array, second: Array) -> Array:
         return np.sqrt((first**2 + second**2 - 2 * correlation * first * second).clip(0))

@@ -176,7 +176,7 @@ def worst_direction(
 
 
 def bias_bound(lam: ArrayLike, epsilon: ArrayLike, n: float = 1) -> Any:
-    """Return the largest bias over all directions, in standard errors: |ε|√(n(1 − λ)).
+    """Return the largest bias over all directions, in standard errors: ``|ε|√(n(1 − λ))``.
 
     With a contrast's λ this is the root of (25). With the least eigenvalue of Λ it bounds every
     contrast at once, and at ``n=1`` its square is the bound (23) on b'I_Y b.

@@ -64,7 +64,7 @@ def number_line(
     ax.plot(list(points.values()), range(len(points)), "o", color=COLOURS["ignorable"], ms=5)
     for row, (label, bounds) in enumerate(spans.items(), len(points)):
         for method, width in (("ignorance", 6), ("uncertainty", 1.5)):
-            legend = f"Interval of {method}" if label == "Model 10" else None
+            legend = f"Interval of {method}" if label == "Model 10" else ""
             lower, upper = bounds.loc[method, ["lower", "upper"]]
             ax.hlines(row, lower, upper, COLOURS["bounds"], lw=width, label=legend)
     worst = problems[0]._worst_case()[:, list(problems[0].estimands).index(estimand)]
