@@ -147,6 +147,9 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     if not finite.any():
         return np.repeat(region.ignorance[:, None], len(next(iter(values.values()))), axis=1)
 
+    if not problem.parameters:
+        return np.stack([problem._estimand_values(values)] * 2)
+
     def evaluate(draws: slice, unit: Array) -> Array:
         eta = {name: v[None] for name, v in box.at(unit).items()}
         chosen = {name: v[draws, None] for name, v in values.items()}
