@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -47,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     study, value = STUDIES[options.study]
     problem, priors = study()
     fit = problem.fit(priors, random_seed=1)
-    print(fit.compare(), fill(str(fit.explain(value=value)), 100), sep="\n\n")
+    print(fit.compare(), repr(fit.explain(value=value)), sep="\n\n")
     figure: Any = bs.plot.compare(fit).figure
     figure.savefig(output, dpi=150)
     plt.close(figure)
