@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from formulaic import model_matrix
 
 from bayes_sens import InputError
 from bayes_sens._input import formulas
@@ -44,7 +45,17 @@ def test_by_sets_the_level_order_and_the_design_can_be_set_to_a_level(data):
     assert built.uses == {"arm": [1, 3], "x": [2, 3]}
     centred = (data.x - data.x.mean()).to_numpy()[:5]
     expected = np.column_stack([np.ones(5), np.ones(5), centred, centred])
-    np.testing.assert_allclose(built.take(slice(5)).at("arm", "drug"), expected)
+    np.testing.assert_allclose(built.at("arm", "drug")[:5], expected)
+
+
+@pytest.mark.parametrize("right", ["1", "x", "arm + x + dose", "dose + `a:b` + 1", "0 + arm + x"])
+def test_the_design_is_the_one_that_formulaic_builds(data, right):
+    dose = pd.Categorical(np.resize([2.5, 10, 1], 40), [10, 1, 2.5])
+    data = data.assign(dose=dose, **{"a:b": data.y})
+    built, expected = design(data, f"~ {right}"), model_matrix(right, data)
+    np.testing.assert_array_equal(built.matrix, expected)
+    assert built.names == list(expected.columns)
+    assert built.terms == {str(t): own for t, own in expected.model_spec.term_indices.items()}
 
 
 def test_spellings_merge(data):

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,8 @@ from scipy import linalg
 
 from bayes_sens._engine.arrays import Array, chunks
 from bayes_sens._errors import InputError, check_size, listing
-from bayes_sens._input.frames import Frame, token
+from bayes_sens._input.columns import Column, token
+from bayes_sens._input.frames import Frame
 
 MOST_COEFFICIENTS = 2_000
 MOST_DESIGN_CELLS = 200_000_000
@@ -28,6 +31,8 @@ R_HABITS = {
     "factor(": "Write a categorical term as C(x).",
     " ^ ": "Write a power as I(x**2).",
 }
+
+type Columns = dict[str, Any]  # Arrays of numbers, or categoricals.
 
 
 @dataclass(frozen=True)
@@ -49,27 +54,21 @@ class Design:
     """The matrix columns of each term of the formula."""
     uses: dict[str, list[int]]
     """The matrix columns that depend on each data column."""
-    data: pd.DataFrame
+    data: Columns
     """The cleaned data columns."""
-    spec: ModelSpec
+    spec: SimpleFormula | ModelSpec
 
     def at(self, column: str, value: Any) -> Array:
         """Return the matrix that the rows would have with one data column set to a value."""
         if column not in self.uses:
             return self.matrix
-        old = self.data[column]
-        if isinstance(old.dtype, pd.CategoricalDtype):
-            new = pd.Series(value, index=old.index, dtype=old.dtype)
+        old, rows = self.data[column], len(self.matrix)
+        if isinstance(old, pd.Categorical):
+            codes = np.full(rows, old.categories.get_loc(value))
+            new = pd.Categorical.from_codes(codes, dtype=old.dtype)
         else:
-            new = float(token(value))
-        changed = self.data.copy(deep=False)
-        changed[column] = new
-        return _materialise(self.spec, changed, "formula")[0]
-
-    def take(self, rows: Any) -> Self:
-        """Return the design of some rows."""
-        data = self.data.iloc[rows].reset_index(drop=True)
-        return replace(self, matrix=self.matrix[rows], data=data)
+            new = np.full(rows, float(token(value)))
+        return _materialise(self.spec, self.data | {column: new}, rows, "formula").matrix
 
 
 def read_frame(data: Any, *formulas: str) -> Frame:
@@ -94,8 +93,8 @@ def read_clusters(frame: Frame, cluster: str | None, weights: Array) -> Array | 
     if cluster is None:
         return None
     name = frame.find(cluster, "cluster")
-    frame.require(~frame.blank(name), name, "must not be missing")
-    codes, kept = _occupied(_categories(frame, name)[0], weights)
+    frame.require(~frame.column(name).blank, name, "must not be missing")
+    codes, kept = _occupied(_categories(frame.column(name))[0], weights)
     if len(kept) < 2:
         raise InputError(f"The cluster column {name!r} has one value. It needs several.")
     return codes
@@ -129,20 +128,19 @@ def read_outcome(
     columns = _columns(frame, left, "formula")
     if [factor.eval_method.value for factor in left[0].factors] == ["lookup"]:
         [name] = columns.values()
-        if not binary and not _is_numeric(frame, name):
+        if not binary and not frame.column(name).is_quantity:
             _refuse_yes_or_no(frame, name)
         read = frame.flags if binary else frame.numbers
-        return name, np.array(read(name, allow_missing=allow_missing), dtype=float)
+        return name, read(name, allow_missing=allow_missing)
     label, blank = str(left[0]), np.zeros(len(frame), dtype=bool)
     for name in columns.values():
-        blank |= frame.blank(name)
+        blank |= frame.column(name).blank
         frame.require(allow_missing | ~blank, name, "must not be missing")
     outcome = np.full(len(frame), np.nan)
     if blank.all():
         return label, outcome
-    data = {alias: _clean(frame, name, None, False) for alias, name in columns.items()}
-    seen = pd.DataFrame(data, index=range(len(frame))).loc[~blank].reset_index(drop=True)
-    values = _materialise(left, seen, "formula")[0]
+    seen = {alias: _clean(frame, name, None, False)[~blank] for alias, name in columns.items()}
+    values = _materialise(left, seen, int((~blank).sum()), "formula").matrix
     if values.shape[1] != 1:
         raise InputError(f"The outcome {label!r} must be one column of numbers.")
     outcome[~blank] = values[:, 0]
@@ -183,27 +181,22 @@ def read_design(
     labels = {str(v) for expression in wrapped for v in get_required_variables(expression)}
     data, sizes = {}, {}
     for alias, name in _columns(frame, right, argument).items():
-        frame.require(~frame.blank(name), name, "must not be missing, as it is a covariate")
-        if groups and name == groups.column and not _is_numeric(frame, name):
+        column = frame.column(name)
+        frame.require(~column.blank, name, "must not be missing, as it is a covariate")
+        if groups and name == groups.column and (column.has_labels or not column.is_quantity):
             data[alias] = pd.Categorical.from_codes(groups.codes, pd.Index(groups.levels))
         else:
             data[alias] = _clean(frame, name, weights, alias in labels)
-        if isinstance(data[alias], pd.Categorical) or alias in labels:
-            sizes[alias] = len(pd.unique(data[alias]))
+        if isinstance(values := data[alias], pd.Categorical) or alias in labels:
+            sizes[alias] = len(pd.unique(getattr(values, "codes", values)))
             if sizes[alias] == 1:
                 raise InputError(f"The column {name!r} is constant. Remove it from {argument}.")
     _check_width(right, sizes, len(frame))
-    clean = pd.DataFrame(data, index=range(len(frame)), copy=False)
-    matrix, spec = _materialise(right, clean, argument)
-    names = [str(name) for name in spec.column_names]
-    for j in np.flatnonzero(~np.isfinite(matrix).all(0)):
-        _require(np.isfinite(matrix[:, j]), names[j], "finite")
-    terms = {str(term): list(places) for term, places in spec.term_indices.items()}
-    uses: dict[str, list[int]] = {alias: [] for alias in data}
-    for term, places in spec.term_indices.items():
-        for alias in _variables([term]):
-            uses.get(alias, []).extend(places)
-    return Design(matrix, names, terms, uses, clean, spec)
+    design = _materialise(right, data, len(frame), argument)
+    finite = np.isfinite(design.matrix)
+    for j in np.flatnonzero(~finite.all(0)):
+        _require(finite[:, j], design.names[j], "finite")
+    return design
 
 
 def triangular(matrix: Array, weights: Array, last: Array | None = None) -> Array:
@@ -277,9 +270,14 @@ def _reported(argument: str) -> Iterator[None]:
 def _parse(frame: Frame, formula: str, argument: str) -> Any:
     if not isinstance(formula, str):
         raise InputError(f"{argument} is {formula!r}. Give text such as 'y ~ a + b'.")
-    available = {"__formulaic_variables_available__": [str(name) for name in frame.columns]}
     with _reported(argument):
-        return Formula.from_spec(formula, context=available)
+        return _parsed(formula, tuple(map(str, frame.columns)))
+
+
+@lru_cache(maxsize=16)
+def _parsed(formula: str, columns: tuple[str, ...]) -> Any:
+    """Parse once for the outcome and the design. A dot in the formula stands for the columns."""
+    return Formula.from_spec(formula, context={"__formulaic_variables_available__": columns})
 
 
 def _variables(terms: Any) -> list[str]:
@@ -306,36 +304,28 @@ def _columns(frame: Frame, terms: Any, argument: str) -> dict[str, str]:
     }
 
 
-def _is_numeric(frame: Frame, name: str) -> bool:
-    series = frame.series(name)
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return False
-    return _is_boolean(series) or frame.looks_numeric(name)
-
-
-def _is_boolean(series: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(series) == "boolean"
-
-
 def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
     """Return a column as numbers, or as categories with one spelling each."""
-    if _is_numeric(frame, name):
-        read = frame.flags if _is_boolean(frame.series(name)) else frame.numbers
-        values = np.array(read(name, allow_missing=True), dtype=float)
+    column = frame.column(name)
+    measured = column.is_quantity or column.series.dtype.kind in "mM"
+    if measured and not (label and column.has_labels):
+        values = frame.numbers(name, allow_missing=True)
         return values.astype(int) if label and (values % 1 == 0).all() else values
-    codes, levels = _categories(frame, name)
+    if weights is None or weights.all():
+        # Sorting the levels of a column of identifiers would only delay its refusal.
+        remedy = f"Leave out {name!r}, or merge its levels."
+        check_size("coefficients", len(set(column.distinct[2])) - 1, MOST_COEFFICIENTS, remedy)
+    codes, levels = _categories(column)
     occupied, kept = _occupied(codes, np.ones(len(codes)) if weights is None else weights)
     index = pd.Index([levels[k] for k in kept])
     return pd.Categorical.from_codes(np.where(codes < 0, -1, occupied), index)
 
 
-def _categories(frame: Frame, name: str) -> tuple[Array, list[Any]]:
+def _categories(column: Column) -> tuple[Array, list[Any]]:
     """Return codes and levels, keeping apart identifiers that mix their capitals differently."""
-    codes, levels = frame.categories(name)
-    if len(levels) <= MOST_ANSWERS:
-        return codes, levels
-    raw, spellings = pd.factorize(frame.series(name))
-    if len(spellings) == len(levels):
+    codes, levels = column.categories
+    raw, spellings, _ = column.distinct
+    if len(levels) <= MOST_ANSWERS or len(spellings) == len(levels):
         return codes, levels
     merged = np.full(len(spellings) + 1, -1)
     merged[raw] = codes
@@ -365,8 +355,8 @@ def _occupied(codes: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _check_width(terms: SimpleFormula, sizes: dict[str, int], rows: int) -> None:
-    widths = (np.prod([float(sizes.get(v, 2) - 1) for v in _variables([t])]) for t in terms)
-    width = float(sum(widths))
+    widths = (prod(sizes.get(v, 2) - 1 for v in _variables([t])) for t in terms)
+    width = sum(widths)
     remedy = (
         f"Use fewer terms, or merge levels of {listing(sizes)}." if sizes else "Use fewer terms."
     )
@@ -374,10 +364,40 @@ def _check_width(terms: SimpleFormula, sizes: dict[str, int], rows: int) -> None
     check_size("cells in the design matrix", width * rows, MOST_DESIGN_CELLS, remedy)
 
 
-def _materialise(terms: Any, data: pd.DataFrame, argument: str) -> tuple[Array, ModelSpec]:
+def _materialise(spec: Any, data: Columns, rows: int, argument: str) -> Design:
+    if isinstance(spec, SimpleFormula) and _is_sum_of_columns(spec):
+        return _side_by_side(spec, data, rows)
+    frame = pd.DataFrame(data, index=range(rows), copy=False)
     with _reported(argument):
-        built = terms.get_model_matrix(data, context={}, na_action="ignore", output="numpy")
-        return np.asarray(built, dtype=float), built.model_spec
+        built = spec.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
+        matrix, spec = np.asarray(built, dtype=float), built.model_spec
+    terms = {str(term): list(places) for term, places in spec.term_indices.items()}
+    uses: dict[str, list[int]] = {alias: [] for alias in data}
+    for term, places in spec.term_indices.items():
+        for alias in _variables([term]):
+            uses.get(alias, []).extend(places)
+    return Design(matrix, [str(name) for name in spec.column_names], terms, uses, data, spec)
+
+
+def _is_sum_of_columns(terms: SimpleFormula) -> bool:
+    kinds = [[factor.eval_method.value for factor in term.factors] for term in terms]
+    return kinds == [["literal"]] + [["lookup"]] * (len(kinds) - 1) and str(terms[0]) == "1"
+
+
+def _side_by_side(terms: SimpleFormula, data: Columns, rows: int) -> Design:
+    """Build the commonest design as formulaic does, without its slow setting up."""
+    parts, names, uses = [np.ones(rows)], ["Intercept"], {}
+    for alias, values in data.items():
+        first = len(names)
+        if isinstance(values, pd.Categorical):
+            parts.append(values.codes[:, None] == np.arange(1, len(values.categories)))
+            names += [f"{alias}[T.{level}]" for level in values.categories.tolist()[1:]]
+        else:
+            parts.append(values)
+            names.append(alias)
+        uses[alias] = list(range(first, len(names)))
+    places = dict(zip(map(str, terms), [[0], *uses.values()], strict=True))
+    return Design(np.column_stack(parts), names, places, uses, data, terms)
 
 
 def _require(valid: Array, label: str, what: str) -> None:

@@ -1,10 +1,8 @@
 """Columns of a pandas or polars frame, read as people really save them."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from copy import copy
-from numbers import Real
 from os import PathLike
 from typing import Any, Self
 
@@ -14,55 +12,44 @@ import pandas as pd
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, listing
+from bayes_sens._input.columns import Column, places, token
 
-_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-_NUMBER_LIKE = re.compile(r"[<>~$€£]?\s*[+-]?[\d.,' ]*\d[\d.,]*\s*%?")
 _FLAGS = {1.0: 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, 0.0: 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
+_FROM_TIMES = {
+    "m": "Give durations in one unit, as in data[{!r}] / pd.Timedelta(days=1).",
+    "M": "Give dates as the time since a start, as in (data[{!r}] - start).dt.days.",
+}
 
 
-def token(value: Any) -> str | float:
-    """Reduce a value to what it means: case, spacing and storage type do not count."""
-    if isinstance(value, Real | np.bool_):
-        return float(value)
-    text = " ".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
-    text = text.replace("\N{MINUS SIGN}", "-").replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    text = text.strip("\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}")
-    if _PLAIN_NUMBER.fullmatch(text):
-        return float(text)
-    return {"true": 1.0, "false": 0.0}.get(text, text)
-
-
-def _is_number_like(value: Any) -> bool:
-    if str(value).strip().casefold() in {"true", "false"}:
-        return False
-    meaning = token(value)
-    return not isinstance(meaning, str) or bool(_NUMBER_LIKE.fullmatch(meaning))
-
-
-def _as_pandas(data: Any) -> pd.DataFrame:
+def _checked(data: Any) -> pd.DataFrame | nw.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    frame = nw.from_native(data, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         hint = " Check the arguments' order, and read a file with pd.read_csv."
         raise InputError(
             f"data must be a pandas or polars DataFrame, not {type(data).__name__}."
             + hint * isinstance(data, str | PathLike)
+            + " Pass data.collect()." * isinstance(frame, nw.LazyFrame)
         )
-    columns = {}
-    for name, dtype in frame.schema.items():
-        values = frame[name].to_numpy() if dtype.is_numeric() else frame[name].to_list()
-        ordered = isinstance(dtype, nw.Enum)
-        columns[name] = pd.Categorical(values, dtype.categories) if ordered else values
-    return pd.DataFrame(columns, copy=False)
+    return frame
+
+
+def _as_pandas(series: nw.Series) -> pd.Series:
+    dtype = series.dtype
+    values = series.to_numpy() if dtype.is_numeric() else series.to_list()
+    if isinstance(dtype, nw.Enum):
+        values = pd.Categorical(values, dtype.categories)
+    return pd.Series(values, copy=False)
 
 
 class Frame:
-    """A read-only view of the user's data."""
+    """A read-only view of the user's data. Only the columns that are used are read."""
 
     def __init__(self, data: Any) -> None:
-        self._data = _as_pandas(data)
+        self._data = _checked(data)
         self._positions = np.arange(len(self._data))
+        self._read: dict[Any, Column] = {}
         self.columns = list(self._data.columns)
         self.skipped = 0
         if not len(self._data):
@@ -92,43 +79,43 @@ class Frame:
             )
         return matches[0]
 
+    def column(self, name: Any) -> Column:
+        """Return a column, read once."""
+        name = self.find(name)
+        if name not in self._read:
+            stored: Any = self._data[name]
+            series = stored if isinstance(stored, pd.Series) else _as_pandas(stored)
+            self._read[name] = Column(series.iloc[self._positions] if self.skipped else series)
+        return self._read[name]
+
     def series(self, name: Any) -> pd.Series:
         """Return a column as it is stored."""
-        column: Any = self._data[self.find(name)]
-        return column.iloc[self._positions] if self.skipped else column
-
-    def _distinct(self, name: Any) -> tuple[Array, list[Any]]:
-        """Return each row's place among the distinct values, or -1 if blank, and those values."""
-        codes, uniques = pd.factorize(self.series(name))
-        values = uniques.tolist()
-        blank = np.array([token(value) == "" or value != value for value in values] + [True])
-        renumbered = np.where(blank, -1, np.cumsum(~blank) - 1)
-        return renumbered[codes], [v for v, b in zip(values, blank, strict=False) if not b]
-
-    def _stored_numbers(self, name: Any) -> Array | None:
-        column = self.series(name)
-        if not pd.api.types.is_numeric_dtype(column):
-            return None
-        return column.to_numpy(dtype=float, na_value=np.nan, copy=True)
-
-    def blank(self, name: Any) -> Array:
-        """Mark the rows with nothing in a column."""
-        numbers = self._stored_numbers(name)
-        return self._distinct(name)[0] < 0 if numbers is None else np.isnan(numbers)
+        return self.column(name).series
 
     def without_empty_rows(self) -> Self:
         """Leave out the rows that are blank in every column, as spreadsheets add them."""
-        empty = np.arange(len(self))
+        empty = self._positions
         for position in range(len(self.columns)):
-            column = self._data.iloc[self._positions[empty], position]
-            empty = empty[Frame(column.to_frame("column")).blank("column")]
+            empty = empty[self._blank(empty, position)]
             if not len(empty):
                 return self
         if len(empty) == len(self):
             raise InputError("Every row of data is empty.")
         frame = copy(self)
-        frame._positions, frame.skipped = np.delete(self._positions, empty), len(empty)
+        frame._positions = np.setdiff1d(self._positions, empty, assume_unique=True)
+        frame._read, frame.skipped = {}, len(empty)
         return frame
+
+    def _blank(self, rows: Array, position: int) -> Array:
+        """Mark the blanks among some rows of any column, even one of lists or of a shared name."""
+        if isinstance(self._data, pd.DataFrame):
+            series = self._data.iloc[:, position]
+        else:
+            series = _as_pandas(self._data[:, position])
+        if series.dtype.kind in "biuf":
+            return Column(series).blank[rows]
+        values = series.array[rows].to_numpy(dtype=object)
+        return pd.isna(values) | [isinstance(v, str) and not v.strip() for v in values]
 
     @property
     def facts(self) -> dict[str, str]:
@@ -138,7 +125,9 @@ class Frame:
     def require(self, ok: Array, name: Any, rule: str, remedy: str = "") -> None:
         """Refuse a column that breaks a rule, naming the rows and their values."""
         if not ok.all():
-            rows = self._data.index[self._positions[~ok]]
+            rows = self._positions[~ok]
+            if isinstance(self._data, pd.DataFrame):
+                rows = self._data.index[rows]
             values = self.series(name).loc[~ok].unique()
             remedy = remedy or f"Correct or remove {'them' if len(rows) > 1 else 'it'}."
             raise InputError(
@@ -146,26 +135,13 @@ class Frame:
                 f"row{'s' * (len(rows) > 1)} {listing(rows)}. {remedy}"
             )
 
-    def looks_numeric(self, name: Any) -> bool:
-        """Say whether a column holds numbers, even if they are stored as text or badly typed."""
-        column = self.series(name)
-        if isinstance(column.dtype, pd.CategoricalDtype) or pd.api.types.is_bool_dtype(column):
-            return False
-        if pd.api.types.is_numeric_dtype(column):
-            return True
-        codes, values = self._distinct(name)
-        numeric = np.array([_is_number_like(value) for value in values])
-        return bool(len(values) and numeric[codes[codes >= 0]].mean() > 0.5)
-
     def numbers(self, name: Any, allow_missing: bool = False) -> Array:
         """Read finite numbers, with NaN for blanks if they are allowed."""
-        numbers = self._stored_numbers(name)
-        if numbers is None:
-            codes, values = self._distinct(name)
-            read = [t if isinstance(t := token(value), float) else np.nan for value in values]
-            numbers = np.array([*read, np.nan])[codes]
-            rule = "must hold plain numbers such as 1234.5 (a missing one is left blank)"
-            self.require(~np.isnan(numbers) | (codes < 0), name, rule)
+        column = self.column(name)
+        numbers = column.numbers.copy()
+        rule = "must hold plain numbers such as 1234.5 (a missing one is left blank)"
+        remedy = _FROM_TIMES.get(column.series.dtype.kind, "").format(name)
+        self.require(~np.isnan(numbers) | column.blank, name, rule, remedy)
         self.require(~np.isinf(numbers), name, "must be finite")
         if not allow_missing:
             self.require(~np.isnan(numbers), name, "cannot have missing values here")
@@ -180,8 +156,8 @@ class Frame:
 
     def flags(self, name: Any, allow_missing: bool = False) -> Array:
         """Read a yes-or-no column as ones and zeros, with NaN for blanks if they are allowed."""
-        codes, values = self._distinct(name)
-        flags = np.array([*(_FLAGS.get(token(value), np.nan) for value in values), np.nan])[codes]
+        codes, _, tokens = self.column(name).distinct
+        flags = np.array([*(_FLAGS.get(meaning, np.nan) for meaning in tokens), np.nan])[codes]
         remedy = f"Correct the values or, if they are codes, recode as in data[{name!r}] == code."
         self.require(~np.isnan(flags) | (codes < 0), name, "must be 0 or 1, true or false", remedy)
         if not allow_missing:
@@ -190,45 +166,22 @@ class Frame:
 
     def codes(self, name: Any, levels: Sequence[Any], missing: Iterable[Any] = ()) -> Array:
         """Return each row's place among the levels, or -1 if it is blank or listed as missing."""
-        codes, values = self._distinct(name)
+        codes, values, tokens = self.column(name).distinct
         absent = {token(value) for value in missing}
         if overlap := [level for level in levels if token(level) in absent]:
             raise InputError(f"{listing(overlap)} is both a level of {name!r} and in missing=.")
-        places = [-1 if token(value) in absent else place(value, levels) for value in values]
-        if unknown := [value for value, p in zip(values, places, strict=True) if p is None]:
+        found = [
+            -1 if meaning in absent else place
+            for meaning, place in zip(tokens, places(values, levels), strict=True)
+        ]
+        if unknown := [value for value, p in zip(values, found, strict=True) if p is None]:
             raise InputError(
                 f"Column {name!r} has {listing(unknown)}, not among its levels "
                 f"{listing(levels, 30)}. Correct the values, add the levels or, if they mean that "
                 "there is no answer, list them in missing= or leave them blank."
             )
-        return np.array([*places, -1])[codes]
+        return np.array([*found, -1])[codes]
 
     def categories(self, name: Any) -> tuple[Array, list[Any]]:
-        """Return codes and the levels found, each in its most common spelling.
-
-        A categorical column keeps its own order. Others are sorted, so that row order is moot.
-        """
-        codes, values = self._distinct(name)
-        frequency = np.bincount(codes[codes >= 0], minlength=len(values))
-        tidy = [" ".join(v.split()) if isinstance(v, str) else v for v in values]
-        spellings: dict[Any, dict[Any, int]] = {}
-        for value, count in zip(tidy, frequency.tolist(), strict=True):
-            seen = spellings.setdefault(token(value), {})
-            seen[value] = seen.get(value, 0) + count
-        dtype = self.series(name).dtype
-        if isinstance(dtype, pd.CategoricalDtype):
-            order = [t for t in dict.fromkeys(map(token, dtype.categories)) if t in spellings]
-        else:
-            order = sorted(spellings, key=lambda t: (isinstance(t, str), t))
-        levels = [max(spellings[t].items(), key=lambda s: (s[1], str(s[0])))[0] for t in order]
-        places = {t: i for i, t in enumerate(order)}
-        return np.array([*(places[token(value)] for value in values), -1])[codes], levels
-
-
-def place(value: Any, levels: Sequence[Any]) -> int | None:
-    """Find a value among levels: as it is spelt if possible, otherwise by what it means."""
-    for key in (lambda v: str(v).strip(), token):
-        matches = [i for i, level in enumerate(levels) if key(level) == key(value)]
-        if len(matches) == 1:
-            return matches[0]
-    return None
+        """Return codes and the levels found."""
+        return self.column(name).categories

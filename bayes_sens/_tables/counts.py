@@ -11,7 +11,8 @@ from scipy import sparse
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_size, listing
-from bayes_sens._input.frames import Frame, place, token
+from bayes_sens._input.columns import places, token
+from bayes_sens._input.frames import Frame
 
 MOST_CELLS = 10_000
 MOST_LINKS = 2_000_000  # Complete cells times patterns of nonresponse.
@@ -134,9 +135,9 @@ def _read_levels(variables: Mapping[Any, Sequence]) -> dict[Any, list]:
         raise InputError('variables must map columns to their levels: {"vote": ["yes", "no"]}.')
     result = {}
     for name, given in variables.items():
-        levels = [] if isinstance(given, str | set) else list(given)
+        levels = [] if isinstance(given, str | set) or not np.iterable(given) else list(given)
         usable = all(not pd.isna(level) and token(level) != "" for level in levels)
-        if len(levels) < 2 or not usable or any(place(v, levels) is None for v in levels):
+        if len(levels) < 2 or not usable or None in places(levels, levels):
             raise InputError(
                 f"The levels of {name!r} are {given!r}. List two or more distinct answers, in "
                 "order, and leave out those that mean no answer."

@@ -12,7 +12,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
 from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand
 from bayes_sens._errors import InputError, listing
-from bayes_sens._input.frames import place
+from bayes_sens._input.columns import places
 from bayes_sens._tables.cells import FLOOR, draw_dirichlet
 from bayes_sens._tables.counts import Counts
 
@@ -24,22 +24,22 @@ class Probability:
         self.conditions, self.variables, words = conditions, [], []
         mask = np.ones([len(own) for own in levels.values()])
         for given, wanted in conditions.items():
-            if (axis := place(given, list(levels))) is None:
+            if (axis := places([given], list(levels))[0]) is None:
                 raise InputError(
                     f"Estimand {name!r} has a condition on {given!r}, which is not among the "
                     f"variables, {listing(levels)}."
                 )
             variable, own = list(levels.items())[axis]
             answers = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
-            places = [place(answer, own) for answer in answers]
-            if None in places or not places:
+            found = set(places(answers, own))
+            if None in found or not found:
                 raise InputError(
                     f"Estimand {name!r} asks for {wanted!r}, but the levels of {variable!r} are "
                     f"{listing(own, 30)}."
                 )
-            np.moveaxis(mask, axis, 0)[[i for i in range(len(own)) if i not in places]] = 0
+            np.moveaxis(mask, axis, 0)[[i for i in range(len(own)) if i not in found]] = 0
             self.variables.append(variable)
-            chosen = (str(level) for i, level in enumerate(own) if i in places)
+            chosen = (str(level) for i, level in enumerate(own) if i in found)
             words.append(f"{variable} is {' or '.join(chosen)}")
         if not words:
             raise InputError(f"Estimand {name!r} has no conditions. Give at least one.")
