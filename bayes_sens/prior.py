@@ -15,6 +15,7 @@ from bayes_sens._engine.arrays import Array, Tensor
 from bayes_sens._engine.priors import Stated, as_prior
 from bayes_sens._engine.terms import POSITIVE, REAL, UNIT
 from bayes_sens._errors import InputError, check_number
+from bayes_sens._input.ratios import as_log_ratio, is_log_ratio
 
 __all__ = ["between", "correlated", "from_benchmark", "ratio"]
 
@@ -74,7 +75,11 @@ def between(
 
 
 def ratio(low: float, high: float, probability: float = 0.95) -> Tensor:
-    """Return a normal prior on a log odds ratio or log hazard ratio, from limits on the ratio.
+    """Return a prior that is normal on a ratio's log, from limits on the ratio.
+
+    It suits a log odds ratio or a log hazard ratio. Given to a parameter that is itself a ratio,
+    such as ``selection_ratio``, it becomes the log-normal with the same limits. A parameter with
+    any other limited range, such as a correlation, refuses it.
 
     Parameters
     ----------
@@ -90,7 +95,8 @@ def ratio(low: float, high: float, probability: float = 0.95) -> Tensor:
     >>> delta = ratio(0.5, 3)
     """
     low = check_number("low", low, 0)
-    return between(np.log(low), np.log(check_number("high", high, low)), probability)
+    high = check_number("high", high, low)
+    return as_log_ratio(between(np.log(low), np.log(high), probability))
 
 
 def correlated(priors: Mapping[str, Any], correlation: ArrayLike) -> dict[tuple[str, ...], Tensor]:
@@ -126,7 +132,10 @@ def correlated(priors: Mapping[str, Any], correlation: ArrayLike) -> dict[tuple[
             f"No {size} parameters can have the correlation {correlation!r}. Give a number above "
             f"{-1 / (size - 1):.3g}, or a positive definite matrix with ones on its diagonal."
         )
-    return {tuple(priors): pm.MvNormal.dist(mean, cov=matrix * np.outer(sd, sd))}
+    joint = pm.MvNormal.dist(mean, cov=matrix * np.outer(sd, sd))
+    return {
+        tuple(priors): as_log_ratio(joint) if all(map(is_log_ratio, priors.values())) else joint
+    }
 
 
 def from_benchmark(

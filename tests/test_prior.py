@@ -8,6 +8,7 @@ from scipy import stats
 import bayes_sens as bs
 from bayes_sens._engine.arrays import INTERPRETED
 from bayes_sens._engine.distribution import Distribution
+from bayes_sens._input.ratios import on_own_scale
 
 
 def cdf(dist, *points):
@@ -80,3 +81,14 @@ NORMALS = {name: pm.Normal.dist() for name in "abc"}
 def test_impossible_statements_are_refused(call, message):
     with pytest.raises(bs.InputError, match=message):
         call()
+
+
+def test_a_ratio_keeps_its_limits_on_either_scale():
+    prior = bs.prior.ratio(2, 6, 0.9)
+    assert on_own_scale("eta", prior, (-np.inf, np.inf)) is prior
+    plain = on_own_scale("selection_ratio", prior, (1, np.inf))
+    np.testing.assert_allclose(cdf(plain, 2, 6), [0.05, 0.95])
+    [joint] = bs.prior.correlated({"a": prior, "b": prior}, 0.5).values()
+    for dist, allowed in [(prior, (-1, 1)), (prior, (0, np.inf)), (joint, ([1, 1], [np.inf] * 2))]:
+        with pytest.raises(bs.InputError, match="not a log ratio"):
+            on_own_scale("a", dist, allowed)
