@@ -5,55 +5,36 @@ import pytest
 from scipy.special import expit
 
 from bayes_sens._engine.blocks import NormalEstimates, weak_variable
-from bayes_sens._regression.averages import Averages
 from bayes_sens._regression.compression import compress
+from bayes_sens._survival.averages import Averages
 
 GRID = np.linspace(-4, 4, 9)
 
 
-def unit_totals(contributions, weights, design, cluster):
-    """Rows whose cross-products add up to the covariance of ``weights @ contributions``."""
-    if design == "cluster":
-        return np.array([(weights * (cluster == c)) @ contributions for c in np.unique(cluster)])
-    return contributions * (np.sqrt(weights) if design == "counts" else weights)[:, None]
-
-
-@pytest.mark.parametrize("design", ["counts", "sampling", "cluster"])
 @pytest.mark.parametrize("count", [90, 5000])
-def test_errors_have_the_sandwich_covariance(design, count):
+def test_errors_have_the_sandwich_covariance(count):
     rng = np.random.default_rng(1)
-    x, weights = rng.normal(size=count), rng.integers(1, 4, count).astype(float)
-    groups, cluster = rng.integers(2, size=count), np.arange(count) // 3
-    influence = ((x - np.average(x, weights=weights)) / weights.sum())[:, None]
-    se = np.linalg.norm(unit_totals(influence, weights, design, cluster))
+    x, groups = rng.normal(size=count), rng.integers(2, size=count)
+    influence = ((x - x.mean()) / count)[:, None]
+    se = np.linalg.norm(influence)
     block = NormalEstimates(
         (weak_variable("mu", 0.0, se, count),), {}, np.zeros(1), np.array([[se]])
     )
     modelled = x > -1
     terms = np.where(modelled[:, None], expit(x[:, None] + GRID), 1.0)
     averages = Averages(
-        "noise",
-        terms,
-        x[:, None],
-        [block],
-        influence,
-        weights=weights,
-        frequency=design == "counts",
-        cluster=cluster if design == "cluster" else None,
-        groups=groups,
-        modelled=modelled,
+        terms, terms[:, :0], x[:, None], groups, modelled, block, influence, np.zeros(1), 128
     )
     steps = np.eye(2 + averages.size, 1 + averages.size, -1)
-    values = {"mu": se * steps[:, 0], "noise": steps[:, 1:]}
+    scores = averages.scores({"mu": 1e-4 * se * steps[:, 0], "noise": 1e-4 * steps[:, 1:]})
     found = np.array(
-        [averages.mean(expit(x[averages.rows[g]] + 0.4), values, g, known=0) for g in (0, 1)]
+        [averages.mean(expit(x[averages.rows[g]] + 0.4), g, scores[g], 0, 1.0) for g in (0, 1)]
     )
     term = np.where(modelled, expit(x + 0.4), 1.0)
-    members = (groups[:, None] == [0, 1]) / np.bincount(groups, weights)
-    means = (weights * term) @ members
-    contributions = np.hstack([influence, members * (term[:, None] - means)])
-    expected = unit_totals(contributions, weights, design, cluster)
-    root = np.vstack([se * steps[1:, 0], found[:, 1:] - found[:, :1]])
+    members = (groups[:, None] == [0, 1]) / np.bincount(groups)
+    means = term @ members
+    expected = np.hstack([influence, members * (term[:, None] - means)])
+    root = np.vstack([se * steps[1:, 0], 1e4 * (found[:, 1:] - found[:, :1])])
     sd = np.linalg.norm(expected, axis=0)
     np.testing.assert_allclose(found[:, 0], means, atol=1e-6)
     np.testing.assert_allclose(

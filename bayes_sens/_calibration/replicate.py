@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.bounds import Region, extremes_by_draw, robust_interval
 from bayes_sens._engine.direct import draw_identified
@@ -67,7 +68,7 @@ class Experiment:
         for _ in range(1000):
             drawn = {name: v[0] for name, v in priors.draw(names, rng, 1).items()}
             values = problem._fitted | drawn | {name: np.float64(v) for name, v in held.items()}
-            if held or problem._is_allowed(values):
+            if held or np.all(problem._is_allowed(xp.batched(values))):
                 return values
         raise InputError("The data rule out nearly all of the prior.")
 
@@ -78,7 +79,9 @@ class Experiment:
         draws = posterior.estimands
         below, tied = (draws < truth).sum(0), (draws == truth).sum(0)
         ranks = (below + rng.random(len(truth)) * (tied + 1)) / (len(draws) + 1)
-        limits = np.quantile(draws, [(1 - self.level) / 2, (1 + self.level) / 2], axis=0)
+        # Other definitions of a quantile would lose coverage just because the chain is short.
+        tails = [(1 - self.level) / 2, (1 + self.level) / 2]
+        limits = np.quantile(draws, tails, axis=0, method="weibull")
         return Outcome(truth, {"posterior": limits}, ranks, bool(posterior.concerns))
 
     def _cover(self, priors: PriorSet, held: dict, rows: int, rng: np.random.Generator) -> Outcome:

@@ -47,6 +47,8 @@ def _either(numeric: Callable[..., Any], symbolic: Callable[..., Any]) -> Callab
 
 def _softplus(x: Array) -> Array:
     # Several times faster than np.logaddexp.
+    if np.max(x, initial=0) < 700:
+        return np.log1p(np.exp(x))
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
@@ -173,6 +175,11 @@ def chunks(count: int, cost: float, budget: float = 1e5) -> list[slice]:
     """Cut ``count`` items of ``cost`` array elements each into pieces that stay in the cache."""
     size = max(1, int(budget / max(cost, 1)))
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def batched(values: Values) -> Values:
+    """Give every array a leading axis of length one."""
+    return {name: np.asarray(v)[None] for name, v in values.items()}
 
 
 def take(values: Values, index: Any) -> Values:

@@ -37,6 +37,8 @@ class Solution:
     root: Array
     """A square root of their covariance: (batch, size, rank)."""
     loglik: Array | None = None
+    bias: Array | None = None
+    """The estimates' small-sample bias along each axis of ``root``, where it is known."""
 
 
 class Block(ABC):

@@ -91,15 +91,29 @@ def find_region(
     best = mark(where, best)
     ends = np.where(np.isneginf(best), np.nan, best).reshape(4, count) * SIGNS
 
-    at_ends = problem._point(box.at(where[: 2 * count]))
-    # A problem without sensitivity parameters has one point, which serves for every end.
-    own = (np.arange(2 * count) % len(at_ends.se), np.tile(np.arange(count), 2))
-    se = at_ends.se[own].reshape(2, count)
-    levels = pointwise_level(ends[1] - ends[0], se.max(0), level)
-    lower, upper = (x[own] for x in problem._limits(at_ends, levels, interval))
-    pointwise = np.where(np.isfinite(ends[:2]), [lower[:count], upper[count:]], ends[:2])
+    pointwise, se = _pointwise(problem, box, where, ends, level, interval)
     extremes = where[: 2 * count].reshape(2, count, len(box.free))
     return Region(ends[:2], ends[2:], pointwise, se, problem, box, extremes, least_loglik, notes)
+
+
+def _pointwise(
+    problem: Problem, box: Box, where: Array, ends: Array, level: float, interval: str
+) -> tuple[Array, Array]:
+    """Return the interval that covers the true value, and the errors at the ends of ignorance.
+
+    The papers take limits at those two ends alone. That fails where the standard error changes
+    faster than the estimate, so the default also looks where the confidence limits are extreme.
+    """
+    distinct, places = np.unique(where, axis=0, return_inverse=True)
+    point, own = problem._point(box.at(distinct)), (places.reshape(4, -1), range(ends.shape[1]))
+    se = point.se[own][:2]
+    levels = pointwise_level(ends[1] - ends[0], se.max(0), level)
+    lower, upper = (limit[own] for limit in problem._limits(point, levels, interval))
+    reach = np.array([-lower, upper])
+    at_ends = reach[[0, 1], [0, 1]]
+    furthest = at_ends if interval == "wald" else np.fmax.reduce(reach, axis=1)
+    furthest = np.where(np.isinf(ends[2:]) & (furthest > at_ends), np.inf, furthest)
+    return np.where(np.isfinite(ends[:2]), SIGNS[:2] * furthest, ends[:2]), se
 
 
 def _divergence_marker(
@@ -147,16 +161,13 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     if not finite.any():
         return np.repeat(region.ignorance[:, None], len(next(iter(values.values()))), axis=1)
 
-    if not problem.parameters:
-        return np.stack([problem._estimand_values(values)] * 2)
-
     def evaluate(draws: slice, unit: Array) -> Array:
         eta = {name: v[None] for name, v in box.at(unit).items()}
         chosen = {name: v[draws, None] for name, v in values.items()}
         return problem._estimand_values(chosen | problem._confined(chosen, eta))
 
     known = region.extremes[finite]
-    points = np.vstack([known, design(size, coarse=True)[0]])
+    points = np.unique(np.vstack([known, design(size, coarse=True)[0]]), axis=0)
     pilot = evaluate(slice(24), points)
     scores = np.stack([-pilot, pilot], axis=2)[..., finite]
     # Few points come within a hundredth of a standard deviation of every pilot draw's extremes.

@@ -183,25 +183,32 @@ def sample_directly(
     rng: np.random.Generator,
     show_progress: bool,
 ) -> Sample:
-    """Draw each block and each remaining prior independently, and keep what the data allow."""
+    """Draw each block and each remaining prior independently, and keep what the data allow.
+
+    The sample also holds the estimands, and the other quantities that the family derives.
+    """
     samplers = [BlockSampler(block, priors, rng, show_progress) for block in problem._blocks]
     longest = max(draws, min(LONGEST_RUN, int(2e7 / (chains * problem._width))))
-    kept: list[list[Values]] = [[] for _ in range(chains)]
+    batches: list[Values] = []
     tried, counts, length = 0, np.zeros(chains, dtype=int), draws
     while True:
         parts = [sampler.run(chains, length) for sampler in samplers]
-        values = {name: v for part in parts for name, v in part.values.items()}
+        values = {k: v.reshape(-1, *v.shape[2:]) for part in parts for k, v in part.values.items()}
         unseen = [name for name in problem.parameters if name not in values]
-        for name, v in priors.draw(unseen, rng, chains * length).items():
-            values[name] = v.reshape(chains, length)
-        allowed = np.broadcast_to(problem._is_allowed(values), (chains, length))
+        values |= priors.draw(unseen, rng, chains * length)
         accepted = np.ones((chains, length), dtype=bool)
         for part in parts:
             accepted = accepted & part.stats.get("accepted", True)
-        for chain in range(chains):
-            batch = values | {"accepted": accepted}
-            kept[chain].append({k: v[chain][allowed[chain]] for k, v in batch.items()})
-        tried, counts = tried + length, counts + allowed.sum(1)
+        rows = np.flatnonzero(np.broadcast_to(problem._within_limits(values), chains * length))
+        if len(rows):
+            batch = problem._derive({name: v[rows] for name, v in values.items()}, show_progress)
+            batch |= {"accepted": accepted.ravel()[rows], "chain": rows // length}
+            if problem._may_not_exist:
+                exists = ~np.isnan(problem._stack(batch)[:, 0])
+                batch = {name: v[exists] for name, v in batch.items()}
+            batches.append(batch)
+            counts += np.bincount(batch["chain"], minlength=chains)
+        tried += length
         share = counts.mean() / tried
         if counts.min() >= draws:
             break
@@ -209,10 +216,9 @@ def sample_directly(
             raise _ruled_out(problem, share)
         needed = 1.1 * (draws - counts.min()) / max(share, 0.1 / tried) + 50
         length = int(min(needed, longest, 30 * tried))
-    values = {
-        name: np.stack([np.concatenate([b[name] for b in batches])[:draws] for batches in kept])
-        for name in kept[0][0]
-    }
+    chain = np.concatenate([batch.pop("chain") for batch in batches])
+    kept = np.array([np.flatnonzero(chain == number)[:draws] for number in range(chains)])
+    values = {k: np.concatenate([b.pop(k) for b in batches])[kept] for k in list(batches[0])}
     shapes = [part.pareto_k for part in parts if not np.isnan(part.pareto_k)]
     return Sample(
         values,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ import xarray as xr
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Block, Solution, Variable
-from bayes_sens._engine.intervals import default_limits, wald_limits
+from bayes_sens._engine.intervals import default_limits, recentred, wald_limits
 from bayes_sens._engine.terms import Estimand, Outline, Parameter, Point, stored_name
 from bayes_sens._errors import InputError, listing
 from bayes_sens._results.progress import progress
@@ -32,6 +33,9 @@ class Family(ABC):
     A family passes its likelihood blocks, sensitivity parameters and estimands to ``__init__``
     and implements ``_quantities``. Every other hook is optional.
     """
+
+    _may_not_exist = False
+    """Whether ``_quantities`` solves equations, and gives NaN where no complete data fit."""
 
     def __init__(
         self,
@@ -142,7 +146,8 @@ class Family(ABC):
         if interval == "wald":
             return wald_limits(point.estimate, point.se, level)
         estimands = list(self._estimands.values())
-        return default_limits(estimands, point.estimate, point.se, level, self._dof, self._rows)
+        limits = default_limits(estimands, point.estimate, point.se, level, self._dof, self._rows)
+        return limits if point.bias is None else recentred(estimands, point, limits)
 
     # What follows from it.
 
@@ -176,17 +181,22 @@ class Family(ABC):
             values |= block.unpack(block.solve(self._nulls(1)).centre[0])
         return values
 
-    def _is_allowed(self, values: Values) -> Any:
+    def _within_limits(self, values: Values) -> Any:
         allowed = self._feasible(values)
         for name, (low, high) in self._allowed(values).items():
             allowed = allowed & (values[name] >= low) & (values[name] <= high)
         return allowed
 
+    def _is_allowed(self, values: Values) -> Any:
+        """Say whether any complete data fit a batch of prepared variables and parameters."""
+        if self._may_not_exist:
+            return self._within_limits(values) & ~np.isnan(self._estimand_values(values)[..., 0])
+        return self._within_limits(values)
+
     @cached_property
     def _restricted(self) -> bool:
         """Whether the identified variables rule out some sensitivity parameter values."""
-        fitted = {name: np.asarray(v)[None] for name, v in self._fitted.items()}
-        return self._is_allowed(fitted | self._nulls(1)) is not True
+        return self._within_limits(xp.batched(self._fitted) | self._nulls(1)) is not True
 
     def _confined(self, values: Values, eta: Values) -> Values:
         """Move each sensitivity parameter to the nearest value that the variables allow."""
@@ -214,6 +224,16 @@ class Family(ABC):
                         results[name] = np.empty((*batch, *own))
                     results[name][piece] = result
         return results
+
+    def _derive(self, values: Values, show_progress: bool = False) -> Values:
+        """Add to draws of the free variables all that follows from them."""
+
+        def quantities(piece: Values) -> Values:
+            prepared = self._prepare(piece)
+            derived = {name: v for name, v in prepared.items() if name not in piece}
+            return derived | self._quantities(prepared)
+
+        return values | self._in_chunks(quantities, values, show_progress)
 
     def _stack(self, quantities: Values) -> Array:
         return xp.stack(
@@ -265,6 +285,7 @@ class Family(ABC):
             join([p.se for p in points]),
             None if points[0].loglik is None else join([np.array(p.loglik) for p in points]),
             {name: join([p.extras[name] for p in points]) for name in points[0].extras},
+            None if points[0].bias is None else join([np.array(p.bias) for p in points]),
         )
 
     def _point_batch(self, eta: Values) -> Point:
@@ -277,8 +298,12 @@ class Family(ABC):
             outside = (eta[name] < parameter.range[0]) | (eta[name] > parameter.range[1])
             for result in (estimate, se, *(() if loglik is None else (loglik,))):
                 result[outside] = np.nan
-        point = Point(estimate, se, loglik)
-        return Point(estimate, se, loglik, self._extras(eta, solutions, point))
+        bias = np.concatenate(
+            [np.zeros(s.root.shape[2]) if s.bias is None else s.bias for s in solutions]
+        )
+        with np.errstate(invalid="ignore"):
+            point = Point(estimate, se, loglik, bias=root @ bias if bias.any() else None)
+        return replace(point, extras=self._extras(eta, solutions, point))
 
     def _null_covariance(self) -> Array:
         """Return the covariance of the estimates when the assumption holds."""

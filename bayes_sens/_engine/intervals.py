@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.terms import POSITIVE, UNIT, Estimand
+from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand, Point
 
 INTERVALS = ("auto", "wald")
 
@@ -56,6 +56,19 @@ def default_limits(
         else:
             lower[at], upper[at] = np.clip([lower[at], upper[at]], *estimand.support)
     return lower, upper
+
+
+def recentred(
+    estimands: Sequence[Estimand], point: Point, limits: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """Move coefficients' limits against their bias, which averages of fitted values do not share.
+
+    A logistic coefficient's standard error grows with its estimate, and absorbs half of the bias.
+    """
+    unbounded = np.array([estimand.support == REAL for estimand in estimands])
+    shift = np.nan_to_num(np.array(point.bias), posinf=0, neginf=0) * unbounded / 2
+    lower, upper = (limit - shift for limit in limits)
+    return np.minimum(lower, point.estimate), np.maximum(upper, point.estimate)
 
 
 def pointwise_level(width: Array, se: Array, level: float) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+from pytensor.gradient import disconnected_grad
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
@@ -59,7 +60,12 @@ def build_model(problem: Problem, priors: PriorSet) -> pm.Model:
         if (feasible := problem._feasible(identified | eta)) is not True:
             pm.Potential("jointly_allowed", xp.where(feasible, 0.0, -np.inf))
         derived = {name: v for name, v in identified.items() if name not in values}
-        for name, quantity in (derived | problem._quantities(identified | eta)).items():
+        derived |= problem._quantities(identified | eta)
+        if problem._may_not_exist:
+            # A yes or no has no gradient; saying so spares PyTensor one through the solver.
+            first = disconnected_grad(problem._stack(derived)[0])
+            pm.Potential("solvable", xp.where(pt.isnan(first), -np.inf, 0.0))
+        for name, quantity in derived.items():
             pm.Deterministic(
                 stored_name(name), pt.as_tensor(quantity), dims=problem._dims.get(name)
             )

@@ -103,6 +103,33 @@ class WeakNormal(Prior):
         return f"{family}({show_numbers(self.centre)}, {show_numbers(self.sd)})"
 
 
+class WeakCauchy(Prior):
+    """A default prior: a multivariate Cauchy, whose scale matrix is the inverse of ``R'R``."""
+
+    def __init__(self, centre: Array, factor: Array) -> None:
+        self.centre, self.factor, self.root = centre, factor, np.linalg.inv(factor)
+        self.shape = centre.shape
+        self.low, self.high = (np.full(self.shape, end) for end in REAL)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        normal = rng.standard_normal((count, 1 + len(self.centre)))
+        return self.centre + normal[:, 1:] / normal[:, :1] @ self.root.T
+
+    def log_density(self, x: Array) -> Array:
+        distance = (((x - self.centre) @ self.factor.T) ** 2).sum(1)
+        return -(1 + len(self.centre)) / 2 * np.log1p(distance)
+
+    def declare(self, name: str, **options: Any) -> Tensor:
+        lower = np.linalg.qr(self.root.T, mode="r").T
+        return pm.MvStudentT(
+            name, 1, mu=self.centre, chol=lower * np.sign(lower.diagonal()), **options
+        )
+
+    def __str__(self) -> str:
+        scales = np.linalg.norm(self.root, axis=1)
+        return f"MvCauchy({show_numbers(self.centre)}, scales {show_numbers(scales)})"
+
+
 class Stated(Prior):
     """A PyMC distribution, truncated to the allowable range."""
 

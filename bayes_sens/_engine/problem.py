@@ -62,6 +62,11 @@ class Problem(Family):
         """
         eta = arguments.held_values(self.parameters, at or {})
         columns = self._columns({k: np.array([v]) for k, v in eta.items()}, level, interval)
+        if np.isnan(columns["estimate"]).all() and self._restricted:
+            raise InputError(
+                f"{dict(at or {})} is outside the allowable range: no complete data would give "
+                "what was observed. Give values nearer to the nulls."
+            )
         index = pd.Index(list(self.estimands), name="estimand")
         table = Table({name: v[0] for name, v in columns.items()}, index=index)
         return table.annotated(self._estimands, self._remarks())

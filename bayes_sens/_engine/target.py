@@ -164,7 +164,10 @@ class Target:
         self.origin, self.basis = x[0], np.linalg.qr(root.T, mode="r").T
         self.basis = self.basis * np.where(np.diag(self.basis) < 0, -1, 1)
         if self._all_default and not loose.any():
-            return Mixture(np.ones(1), np.zeros((1, self.size)), np.eye(self.size)[None])
+            # Default priors cancel the estimates' bias, which says where the posterior lies.
+            shift = np.zeros(self.size) if solution.bias is None else root @ -solution.bias
+            centre = np.linalg.solve(self.basis, shift)
+            return Mixture(np.ones(1), centre[None], np.eye(self.size)[None])
         return self._modes(np.linalg.solve(self.basis, (x - self.origin).T).T)
 
     @property

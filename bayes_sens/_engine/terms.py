@@ -138,6 +138,8 @@ class Point:
     loglik: Array | None = None
     extras: dict[str, Array] = field(default_factory=dict)
     """Further results with a leading batch axis: one-dimensional ones become columns."""
+    bias: Array | None = None
+    """What the estimates inherit of their blocks' small-sample bias."""
 
 
 def stored_name(name: str) -> str:

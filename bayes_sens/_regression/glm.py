@@ -1,14 +1,20 @@
 """Logistic and probit regression."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import Solution
+from bayes_sens._engine.priors import WeakCauchy
 from bayes_sens._errors import InputError, listing
 from bayes_sens._regression.rows import RowLikelihood, Rows, Slopes, Unknown
+
+PRIOR_ROWS = 2.0  # The information in the default prior's scale matrix, in average rows.
 
 
 def logit_density(index: Tensor, outcome: Tensor) -> Tensor:
@@ -67,6 +73,35 @@ class BinaryRegression(RowLikelihood):
                 f"Perfect separation: {what} is predicted without error by "
                 f"{listing(self.runaway)}, so a coefficient is infinite. Drop or merge such terms."
             )
+        if link == "logit" and not self.runaway:
+            self.variables = (replace(self.variables[0], prior=self._shrinking_prior()),)
+
+    def _shrinking_prior(self) -> WeakCauchy:
+        """Return a prior like Zellner and Siow's, centred on a regression with no slopes.
+
+        A flat prior would double the estimates' bias away from zero. This one about cancels it.
+        """
+        share = (self.weights @ self.outcome + 0.5) / (self.total + 1)
+        constant = self._basis @ (self._basis.T @ (self.weights @ self.design)) / self.total
+        constant[np.abs(constant) * np.abs(self.design).max(0) < 1e-7] = 0
+        information = PRIOR_ROWS * share * (1 - share)
+        return WeakCauchy(
+            xp.logit(share) * constant, np.sqrt(information) * np.linalg.inv(self._basis)
+        )
+
+    def solve(self, eta: Values) -> Solution:
+        """Return the fit, with a logistic regression's first-order bias."""
+        return self._with_bias if self.link == "logit" else self.fitted
+
+    @cached_property
+    def _with_bias(self) -> Solution:
+        bias = np.zeros(self.design.shape[1])
+        for rows in self.parts[0].pieces():
+            whitened = self.design[rows] @ self.fitted.root[0]
+            chance = xp.expit(self.design[rows] @ self.coefficients)
+            leverage = self.weights[rows] * chance * (1 - chance) * (whitened**2).sum(1)
+            bias += (leverage * (chance - 0.5)) @ whitened
+        return replace(self.fitted, bias=bias)
 
     @property
     def coefficients(self) -> Array:

@@ -149,9 +149,8 @@ class Selection(RowLikelihood):
     def solve_exactly(self, rho: Array) -> Solution:
         """Maximise at each value."""
         if not rho.any():
-            return Solution(
-                *(np.repeat(np.array(a), len(rho), 0) for a in vars(self.fitted).values())
-            )
+            parts = (self.fitted.centre, self.fitted.root, np.array(self.fitted.loglik))
+            return Solution(*(np.repeat(part, len(rho), 0) for part in parts))
         return super().solve({"rho": np.clip(rho, -MOST_RHO, MOST_RHO)})
 
     def solve(self, eta: Values) -> Solution:

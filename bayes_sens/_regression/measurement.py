@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -29,7 +28,6 @@ from bayes_sens._regression.error_models import (
 )
 from bayes_sens._regression.misclassification import LogisticMisclassification
 from bayes_sens._regression.usual import UsualRegression
-from bayes_sens._results.table import Table
 
 NEAR_EDGE = 0.01  # As a share of the distance from the null.
 
@@ -101,6 +99,7 @@ class MeasurementError(Problem):
         outcome = usual.block if usual.clusters is None else usual.block.clustered(usual.clusters)
         self._usual, self._kind, self._watched = usual, kind, watched
         self._error = error = kind(usual, column)
+        self._may_not_exist = isinstance(error, LogisticMisclassification)
         blocks = (outcome, *error.blocks)
         centre = {k: v for b in blocks for k, v in b.unpack(b.solve({}).centre[0]).items()}
         limits = {k: (float(low), float(high)) for k, (low, high) in error.allowed(centre).items()}
@@ -131,21 +130,21 @@ class MeasurementError(Problem):
         return self._error.allowed(values)
 
     def _feasible(self, values: Values) -> Tensor:
-        return self._exists(values) if len(self.parameters) > 1 else True
+        return self._error.feasible(values) if len(self.parameters) > 1 else True
 
-    def _exists(self, values: Values) -> Tensor:
-        """Say whether any error-free data fit these values."""
-        if xp.is_symbolic(*values.values()) or values["beta"].ndim == 1:
-            return self._error.feasible(values)
-        found = self._in_chunks(lambda v: {"": xp.column(self._error.feasible(v))}, values)
-        return found[""][..., 0] > 0
+    def _exists(self, values: Values) -> Array:
+        """Say whether any error-free data fit these values, allowing for rounding at a limit."""
+        if self._may_not_exist:
+            return ~np.isnan(self._estimand_values(values)[..., 0])
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(self._error.feasible(values), self._batch_shape(values))
 
     def _implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
         return self._error.implied(self._fitted | eta)
 
     @property
     def _estimates(self) -> Values:
-        return {name: v[None] for name, v in self._fitted.items()}
+        return xp.batched(self._fitted)
 
     def _towards_null(self, eta: Values, share: Any) -> Values:
         nulls = {name: p.null for name, p in self.parameters.items()}
@@ -219,31 +218,6 @@ class MeasurementError(Problem):
             ends[0][~(change >= -rounding)], ends[1][~(change <= rounding)] = -np.inf, np.inf
         return ends
 
-    def estimate(
-        self, at: Mapping[str, float] | None = None, *, level: float = 0.95, interval: str = "auto"
-    ) -> Table:
-        """Estimate with the sensitivity parameters held at given values.
-
-        Parameters
-        ----------
-        at : mapping, optional
-            Values by name. A parameter left out takes its null value.
-        level, interval
-            The confidence level, and ``"auto"`` or ``"wald"``.
-
-        Returns
-        -------
-        pandas.DataFrame
-            ``estimate``, ``se``, ``lower`` and ``upper`` by coefficient.
-        """
-        table = super().estimate(at, level=level, interval=interval)
-        if np.isnan(table["estimate"].to_numpy()).any():
-            raise InputError(
-                f"{dict(at or {})} is outside the allowable range: no error-free data would give "
-                "these records. Give values nearer to 1."
-            )
-        return table
-
     def local(self, error_sd: float | None = None) -> Any:
         """Restate error in a linear model's outcome as a local misspecification.
 
@@ -272,7 +246,7 @@ class MeasurementError(Problem):
     def _simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         values = {name: np.asarray(v) for name, v in values.items()}
         with np.errstate(all="ignore"):
-            if not self._error.feasible(values):
+            if not self._exists(xp.batched(values))[0]:
                 raise InputError("No error-free data fit these values, so none can be simulated.")
             sample, truth = (
                 self._error.simulate(rng, values, rows),

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from pytensor.gradient import disconnected_grad
 from pytensor.tensor import linalg
 
 from bayes_sens._engine import arrays as xp
@@ -142,12 +141,6 @@ class LogisticMisclassification(ErrorModel):
         """Solve the corrected score equations; NaN where they have no maximum."""
         z, _, exists = self._solve(values)
         return xp.where(xp.column(exists), xp.dot(z, self._basis.T), np.nan)
-
-    def feasible(self, values: Values) -> Tensor:
-        """Say whether the corrected score equations have a maximum."""
-        # A yes or no has no gradient; saying so spares PyTensor one through Newton's loop.
-        held = {k: disconnected_grad(v) if xp.is_symbolic(v) else v for k, v in values.items()}
-        return self._solve(held)[2]
 
     def linearise(self, fitted: Values, eta: Values, errors: Values) -> tuple[Array, Array]:
         """Return the estimates, and their change to first order under each set of ``errors``."""

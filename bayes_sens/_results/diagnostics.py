@@ -1,9 +1,11 @@
 """Checks on posterior draws."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.direct import Sample
@@ -12,19 +14,54 @@ from bayes_sens._results.table import Table
 MOST_R_HAT, LEAST_ESS_SHARE, MOST_DIVERGING_SHARE = 1.01, 0.1, 0.002
 
 
-def _statistic(name: str, draws: Array, **options: Any) -> Array:
-    """Apply one of ArviZ's statistics to each row that varies; NaN for a constant one."""
-    from arviz_stats.base.array import array_stats
-
-    result = np.full(len(draws), np.nan)
+def _by_row(function: Callable[[Array], Array], draws: Array, count: int) -> Array:
+    """Find ``count`` statistics of each row that varies; NaN for a constant one."""
+    result = np.full((count, len(draws)), np.nan)
     varies = np.ptp(draws, axis=(1, 2)) > 1e-13 * np.abs(draws).max(axis=(1, 2))
-    if name == "rhat" and draws.shape[1] == 1:
-        half = draws.shape[2] // 2
-        draws = draws[:, 0, : 2 * half].reshape(len(draws), 2, half)
     if varies.any():
         with np.errstate(all="ignore"):
-            result[varies] = getattr(array_stats, name)(draws[varies], **options)
+            result[:, varies] = function(draws[varies])
     return result
+
+
+def _normal_scores(draws: Array) -> Array:
+    """Replace each row's draws by the normal scores of their ranks, with ties averaged."""
+    flat = draws.reshape(len(draws), -1)
+    size, scores = flat.shape[1], np.empty(flat.shape)
+    table = special.ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+    for row, own in zip(flat, scores, strict=True):
+        order = np.argsort(row)
+        edges = np.flatnonzero(np.diff(row[order], prepend=-np.inf, append=np.inf))
+        own[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return scores.reshape(draws.shape)
+
+
+def _mixing(draws: Array) -> Array:
+    """Return ArviZ's rank R-hat and bulk ESS. Ranking is most of their cost, so they share it."""
+    from arviz_stats.base.array import array_stats
+
+    half = draws.shape[2] // 2
+    split = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
+    folded = np.abs(split - np.median(split, axis=(1, 2), keepdims=True))
+    scores = _normal_scores(np.concatenate([split, folded]))
+    r_hat = array_stats.rhat(scores, method="identity").reshape(2, -1)
+    return np.array([np.fmax(*r_hat), array_stats.ess(scores[: len(draws)], method="identity")])
+
+
+def _tails(draws: Array, level: float) -> Array:
+    """Return ArviZ's tail ESS, and its Monte Carlo errors of an interval's ends."""
+    from arviz_stats.base.array import array_stats
+
+    ordered = np.sort(draws.reshape(len(draws), -1))
+    size, probs = ordered.shape[1], np.array([0.05, 0.95, (1 - level) / 2, (1 + level) / 2])
+    below = draws <= ordered[:, (probs * (size - 1)).astype(int)].T[..., None, None]
+    ess = array_stats.ess(below, method="mean")
+    # A quantile's rank is uncertain as a binomial share is (Vehtari and others 2021).
+    counts = ess[2:] * probs[2:, None]
+    shares = special.betaincinv(counts + 1, ess[2:] - counts + 1, special.ndtr([[[-1]], [[1]]]))
+    ranks = np.array([np.floor(shares[0] * size - 1), np.ceil(shares[1] * size - 1)])
+    low, high = ordered[np.arange(len(draws)), ranks.clip(0, size - 1).astype(int)]
+    return np.array([ess[:2].min(0), *(high - low) / 2])
 
 
 def concerns(sample: Sample, watched: Values) -> list[str]:
@@ -41,8 +78,8 @@ def concerns(sample: Sample, watched: Values) -> list[str]:
         return found  # Draws this close to independent cannot fail the checks below.
     names, draws = list(watched), np.array(list(watched.values()))
     total = draws[0].size
-    ess = np.nan_to_num(_statistic("ess", draws), nan=np.inf)
-    r_hat = np.nan_to_num(_statistic("rhat", draws), nan=1.0)
+    r_hat, ess = _by_row(_mixing, draws, 2)
+    r_hat, ess = np.nan_to_num(r_hat, nan=1.0), np.nan_to_num(ess, nan=np.inf)
     # In short chains R-hat exceeds its usual limit by chance alone.
     if r_hat.max() > max(MOST_R_HAT, 1 + 80 / total):
         found.append(
@@ -65,15 +102,10 @@ def concerns(sample: Sample, watched: Values) -> list[str]:
 
 def diagnostic_table(watched: Values, prior: Values, divergences: int, level: float) -> Table:
     """Tabulate convergence, and how far the data moved each sensitivity parameter."""
-    draws, tail = np.array(list(watched.values())), (1 - level) / 2
-    columns = {
-        "r_hat": _statistic("rhat", draws),
-        "ess_bulk": _statistic("ess", draws),
-        "ess_tail": _statistic("ess", draws, method="tail", prob=(0.05, 0.95)),
-        "mcse_lower": _statistic("mcse", draws, method="quantile", prob=tail),
-        "mcse_upper": _statistic("mcse", draws, method="quantile", prob=1 - tail),
-        "divergences": divergences,
-    }
+    draws = np.array(list(watched.values()))
+    found = [*_by_row(_mixing, draws, 2), *_by_row(partial(_tails, level=level), draws, 3)]
+    names = ["r_hat", "ess_bulk", "ess_tail", "mcse_lower", "mcse_upper"]
+    columns = dict(zip(names, found, strict=True)) | {"divergences": divergences}
     moved = np.full((2, len(watched)), np.nan)
     for i, (name, v) in enumerate(watched.items()):
         if name in prior:

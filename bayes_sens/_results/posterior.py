@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
 
 MOST_NUMBERS = 400_000_000  # Draws times variables.
-PRIOR_DRAWS = 1000
+PRIOR_DRAWS = 500  # As in PyMC.
 
 
 def finding_key(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
@@ -80,21 +80,14 @@ class Posterior:
     def _adopt(self, sample: Sample) -> None:
         self.sample = sample
         flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
-        self.values = self.derive(flat)
+        self.values = flat if sample.sampler == "direct" else self.derive(flat)
         """Every variable and quantity, with the chains laid end to end."""
         self.estimands: Array = self.problem._stack(self.values)
         self.concerns = diagnostics.concerns(sample, self.watched)
 
     def derive(self, values: Values) -> Values:
         """Push draws of the free variables through the family's map."""
-        problem = self.problem
-
-        def quantities(piece: Values) -> Values:
-            prepared = problem._prepare(piece)
-            derived = {name: v for name, v in prepared.items() if name not in piece}
-            return derived | problem._quantities(prepared)
-
-        return values | problem._in_chunks(quantities, values, self.progressbar)
+        return self.problem._derive(values, self.progressbar)
 
     @cached_property
     def identified(self) -> Values:

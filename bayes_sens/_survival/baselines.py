@@ -14,7 +14,7 @@ from bayes_sens._errors import InputError, check_choice, check_size
 FAMILIES = ("exponential", "weibull", "piecewise")
 MOST_PIECES = 30
 NEGLIGIBLE = 14.0  # The cumulative hazard past which nobody is left: a share under one in 1e6.
-_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(10)
+_ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 NODES, WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
 
 
@@ -149,8 +149,8 @@ class Weibull(Baseline):
         width = xp.expm1(xp.minimum(growth, xp.log1p(NEGLIGIBLE / spent)) / (2 * shape))
         area, power = 0.0, 2 * shape
         for node, weight in zip(NODES, WEIGHTS, strict=True):
-            root = 1 + width * node
-            area = area + xp.exp(spent - spent * xp.exp(xp.log(root) * power)) * root * weight
+            log_root = xp.log1p(width * node)
+            area = area + xp.exp(log_root - spent * xp.expm1(log_root * power)) * weight
         return survival, area * width * (2 * start)
 
     def derivatives(

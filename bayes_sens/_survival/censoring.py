@@ -98,7 +98,7 @@ class Censoring(Problem):
             title="Informative censoring",
             assumption="Those who drop out go on at the same hazard as similar people who stay.",
             facts=facts,
-            blocks=[hazard, self._completion.averages, *shares],
+            blocks=[hazard, *self._completion.blocks, *shares],
             parameters=_parameters(people),
             estimands=_estimands(people, self._measures),
             rows=len(people.time),

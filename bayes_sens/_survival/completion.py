@@ -6,7 +6,8 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
-from bayes_sens._regression.averages import Averages
+from bayes_sens._engine.blocks import Noise
+from bayes_sens._survival.averages import Averages
 from bayes_sens._survival.hazard import Hazard
 
 # The values of eta at which averages over many rows are exact, starting from the null.
@@ -27,17 +28,22 @@ class Completion:
         self._null = np.zeros(len(self._shifted))
         terms, slopes = self._features()
         self.averages = Averages(
-            "noise",
             terms,
+            slopes,
             np.column_stack([hazard.covariates, self.start, self.alive, data.dropout]),
-            [hazard],
+            data.arm,
+            data.unfinished | lifetime,
+            hazard,
             hazard.influence(),
-            slopes=slopes,
-            groups=data.arm,
-            drift=hazard.drift(),
-            modelled=None if lifetime else data.unfinished,
+            hazard.drift(),
             most=256 if lifetime else int(np.clip(np.sqrt(len(terms)), 64, 256)),
         )
+        self._sizes = np.bincount(data.arm)
+        seen = [~data.unfinished & (self.alive == outcome) for outcome in (0, 1)]
+        self._unseen = np.transpose([np.bincount(data.arm, rows) == 0 for rows in seen])
+        self.blocks: list[Noise] = [self.averages]
+        if self._unseen.any():
+            self.blocks.append(Noise("unseen_noise", self._unseen.size))
         self._kept = np.concatenate(self.averages.rows)
         self._edges = np.cumsum([0, *map(len, self.averages.rows)]).tolist()
         self.cost = len(self._kept) * hazard.baseline.cost
@@ -78,8 +84,9 @@ class Completion:
     def means(self, values: Values, eta: Tensor, noisy: bool = True) -> list[list[Tensor]]:
         """Return each arm's population averages; if not ``noisy``, those of its own rows."""
         terms = self.terms(self.hazard.pack(values), eta, self._kept)
+        scores = self.averages.scores(values) if noisy else [None] * len(self._sizes)
         return [
-            self._averaged([term[..., start:stop] for term in terms], values, arm, noisy)
+            self._averaged([term[..., start:stop] for term in terms], values, arm, scores[arm])
             for arm, (start, stop) in enumerate(pairwise(self._edges))
         ]
 
@@ -87,14 +94,21 @@ class Completion:
         """Return one arm's population averages, given its own eta."""
         rows = self.averages.rows[arm]
         terms = self.terms(self.hazard.pack(values), eta[..., None] + self._null, rows)
-        return self._averaged(terms, values, arm, noisy=True)
+        return self._averaged(terms, values, arm, self.averages.scores(values)[arm])
 
-    def _averaged(self, terms: list[Tensor], values: Values, arm: int, noisy: bool) -> list[Tensor]:
-        known, tops = (0, len(GRID), None), (1.0, self.hazard.data.horizon, np.inf)
-        return [
-            self.averages.mean(term, values, arm, known=known[i], top=tops[i], noisy=noisy)
-            for i, term in enumerate(terms)
-        ]
+    def _averaged(
+        self, terms: list[Tensor], values: Values, arm: int, scores: Tensor | None
+    ) -> list[Tensor]:
+        horizon = self.hazard.data.horizon
+        known, tops = (0, len(GRID), None), (1.0, horizon, np.inf)
+        means = [self.averages.mean(t, arm, scores, known[i], tops[i]) for i, t in enumerate(terms)]
+        # An outcome that nobody was seen to have gets Jeffreys's half of a person. Its weight is
+        # zero and flat at the estimate, so only the posterior changes.
+        for alive in np.flatnonzero(self._unseen[arm]) if scores is not None else ():
+            weight = values["unseen_noise"][..., 2 * arm + alive] ** 2 / (2 * self._sizes[arm])
+            for i, own in enumerate((alive, horizon * (1 + alive) / 2)):
+                means[i] = (means[i] + weight * own) / (1 + weight)
+        return means
 
     def unseen_variance(self, arm: int) -> Array:
         """Return the mean variance, given what was observed, of one person's first two terms."""
@@ -105,7 +119,7 @@ class Completion:
         lived = np.minimum(hazard.baseline.time_at(own, spent + further), self.stop[rows])
         survival = self.terms(hazard.estimate, self._null, rows)[0]
         variances = np.array([survival * (1 - survival), lived.var(0)])
-        return np.maximum(self.averages.mean(variances, {}, arm, noisy=False), 0)
+        return np.maximum(self.averages.mean(variances, arm), 0)
 
     def population_means(self, theta: Array, eta: Array) -> list[Array]:
         """Return each person's expected complete-data terms, before anything is observed."""
