@@ -1,7 +1,7 @@
 """Blocks: the independent factors of the likelihood of what was observed."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ class Solution:
     root: Array
     """A square root of their covariance: (batch, size, rank)."""
     loglik: Array | None = None
-    bias: Array | None = None
+    bias: Array | None = field(default=None, kw_only=True)
     """The estimates' small-sample bias along each axis of ``root``, where it is known."""
 
 

@@ -189,6 +189,7 @@ def robust_interval(extremes: Array, level: float) -> Array:
         np.where(bounded[0], extremes[0].argsort(0).argsort(0), len(least) - 1),
         np.where(bounded[1], (-extremes[1]).argsort(0).argsort(0), len(least) - 1),
     )
-    cut = np.sort(depth, axis=0)[int((1 - level) * len(depth))]
+    # Stepping out once on each side keeps the level for a further draw, however few there are.
+    cut = np.sort(depth, axis=0)[max(int((1 - level) * (len(depth) + 1)) - 2, 0)]
     columns = np.arange(len(cut))
     return np.array([least[cut, columns], greatest[cut, columns]])
