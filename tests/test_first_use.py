@@ -52,7 +52,7 @@ def survey_fit():
 
 @pytest.fixture(scope="module")
 def misscaled_fit():
-    return magnesium().fit({"selection_ratio": bs.prior.ratio(1, 4)}, random_seed=1)
+    return magnesium().fit({"selection_ratio": bs.prior.between(0, np.log(4))}, random_seed=1)
 
 
 @pytest.mark.parametrize("ratio", [2, 4.1, 4.2, 8])

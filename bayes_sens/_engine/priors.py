@@ -19,6 +19,7 @@ from bayes_sens._engine.arrays import Array, Tensor
 from bayes_sens._engine.distribution import Distribution, show_numbers
 from bayes_sens._engine.terms import POSITIVE, REAL
 from bayes_sens._errors import InputError
+from bayes_sens._input.ratios import on_own_scale
 
 LEAST_MASS = 1e-3  # A prior with less than this in the allowable range is refused.
 
@@ -251,4 +252,4 @@ def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> 
             f"The prior on {label} has random arguments. Give its marginal distribution, "
             "such as pm.StudentT.dist or pm.Mixture.dist."
         )
-    return Stated(label, dist, shape, allowed)
+    return Stated(label, on_own_scale(label, dist, allowed), shape, allowed)

@@ -14,7 +14,7 @@ from bayes_sens._engine.priors import WeakCauchy
 from bayes_sens._errors import InputError, listing
 from bayes_sens._regression.rows import RowLikelihood, Rows, Slopes, Unknown
 
-PRIOR_ROWS = 2.0  # The information in the default prior's scale matrix, in average rows.
+PRIOR_ROWS = 1.5  # The information in the default prior's scale matrix, in average rows.
 
 
 def logit_density(index: Tensor, outcome: Tensor) -> Tensor:

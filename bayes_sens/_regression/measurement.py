@@ -18,8 +18,9 @@ from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.search import Spans
 from bayes_sens._engine.terms import Estimand
 from bayes_sens._errors import InputError, check_number, listing
+from bayes_sens._input.columns import token
 from bayes_sens._input.formulas import read_frame
-from bayes_sens._input.frames import Frame, token
+from bayes_sens._input.frames import Frame
 from bayes_sens._regression.error_models import (
     ClassicalError,
     Limits,
