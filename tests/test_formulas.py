@@ -114,10 +114,10 @@ def test_bad_formulas(data, formula, message):
         check(data, formula)
 
 
-def test_a_huge_design_is_refused_before_it_is_built():
-    data = pd.DataFrame({"id": np.arange(100_000)})
-    with pytest.raises(InputError, match="the limit is 2,000"):
-        design(data, "~ C(id)")
+def test_categories_cut_from_a_continuous_column_are_few():
+    data = pd.DataFrame({"x": np.linspace(-1, 1, 5000)})
+    assert design(data, "~ C(x > 0) + C(np.round(x))").matrix.shape == (5000, 4)
+    assert design(data.assign(age=data.index % 20), "~ C(age // 10)").names[1].endswith("[T.1]")
 
 
 def test_least_squares_and_its_cluster_sandwich(data):

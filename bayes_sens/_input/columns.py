@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
 from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
@@ -11,12 +12,15 @@ import numpy as np
 import pandas as pd
 
 from bayes_sens._engine.arrays import Array
+from bayes_sens._errors import InputError
 
 type Token = str | float
 
 EXACT_INTEGERS = 2**53  # Past it, identifiers that differ can be the same float.
+MOST_AMOUNTS = 12  # Up to so many values such as "10 mg" are categories.
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-_NUMBER_LIKE = re.compile(r"[<>~$€£]?\s*[+-]?[.,' ]*\d[\d.,' ]*%?")
+_NUMBER_LIKE = re.compile(r"[<>~$€£]?\s*[+-]?[.,' ]*\d[\d.,' ]*(e[+-]\d+|%)?")
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]+ \D+\d?")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _GAPS = {"na", "n/a", "#n/a", "<na>", "nan", "null", "missing", ".", "-", "?"}
 
@@ -69,7 +73,12 @@ class Column:
     @cached_property
     def distinct(self) -> tuple[Array, list[Any], list[Token]]:
         """Each row's place among the distinct values (-1 if blank), those values, their tokens."""
-        codes, uniques = pd.factorize(self.series.array)
+        try:
+            codes, uniques = pd.factorize(self.series.array)
+        except TypeError:
+            raise InputError(
+                f"Column {self.series.name!r} holds lists or the like. Give one value in each row."
+            ) from None
         values = uniques.tolist()  # pyright: ignore[reportAttributeAccessIssue]
         tokens = [token(value) for value in values]
         filled = [i for i, meaning in enumerate(tokens) if meaning != "" and meaning == meaning]
@@ -105,8 +114,19 @@ class Column:
             else not (isinstance(value, str) and value.strip().casefold() in _TRUTHS)
             for value, meaning in zip(values, tokens, strict=True)
         ]
+        amounts = [isinstance(t, str) and _WITH_UNIT.fullmatch(t) is not None for t in tokens]
+        if sum(amounts) > MOST_AMOUNTS:
+            like = np.logical_or(like, amounts)
         stated = [meaning not in _GAPS for meaning in tokens]
         return bool(2 * counts[like].sum() > counts[stated].sum())
+
+    @property
+    def time_type(self) -> type | None:
+        """Whether it holds dates or durations, and which."""
+        values = [] if self.stores_numbers or self.is_categorical else self.distinct[1][:1]
+        return next(
+            (kind for v in values for kind in (date, timedelta) if isinstance(v, kind)), None
+        )
 
     @property
     def has_labels(self) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
+from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.variables import get_required_variables
 from scipy import linalg
@@ -25,6 +26,8 @@ MOST_COEFFICIENTS = 2_000
 MOST_DESIGN_CELLS = 200_000_000
 MOST_ANSWERS = 50  # A column with more levels holds names or identifiers.
 QUOTED = re.compile(r"""\bQ\((["'])(.*?)\1\)""")  # A column named as in Q("blood pressure").
+LABELLED = re.compile(r"C\((?:`([^`]+)`|([\w.]+))[,)]")  # A column marked as in C(stage).
+BASIS = re.compile(r"(?:bs|cc|cr|cs|poly)\(.*?, (?:df=|degree=)?(\d+)[,)]")  # As in bs(x, df=4).
 COLLINEAR = 1e-8  # The share of a column's spread that the columns before it must leave.
 R_HABITS = {
     "Surv(": "Put the time alone on the left, and name the event's column in event=.",
@@ -53,7 +56,7 @@ class Design:
     terms: dict[str, list[int]]
     """The matrix columns of each term of the formula."""
     uses: dict[str, list[int]]
-    """The matrix columns that depend on each data column."""
+    """The matrix columns that depend on each data column; ``by`` goes under its heading."""
     data: Columns
     """The cleaned data columns."""
     spec: SimpleFormula | ModelSpec
@@ -62,13 +65,14 @@ class Design:
         """Return the matrix that the rows would have with one data column set to a value."""
         if column not in self.uses:
             return self.matrix
-        old, rows = self.data[column], len(self.matrix)
+        alias = list(self.data)[list(self.uses).index(column)]
+        old, rows = self.data[alias], len(self.matrix)
         if isinstance(old, pd.Categorical):
             codes = np.full(rows, old.categories.get_loc(value))
             new = pd.Categorical.from_codes(codes, dtype=old.dtype)
         else:
             new = np.full(rows, float(token(value)))
-        return _materialise(self.spec, self.data | {column: new}, rows, "formula").matrix
+        return _materialise(self.spec, self.data | {alias: new}, rows, "formula").matrix
 
 
 def read_frame(data: Any, *formulas: str) -> Frame:
@@ -123,7 +127,7 @@ def read_outcome(
 ) -> tuple[str, Array]:
     """Return the name and the values of a formula's left side, NaN where it is missing."""
     left = getattr(_parse(frame, formula, "formula"), "lhs", None)
-    if not isinstance(left, SimpleFormula) or len(left) != 1:
+    if not isinstance(left, SimpleFormula) or len(left) != 1 or str(left).startswith("C("):
         raise InputError(f"formula is {formula!r}. It needs one outcome, as in 'y ~ a + b'.")
     columns = _columns(frame, left, "formula")
     if [factor.eval_method.value for factor in left[0].factors] == ["lookup"]:
@@ -151,10 +155,10 @@ def read_outcome(
 
 def _refuse_yes_or_no(frame: Frame, name: str) -> None:
     """Refuse a yes-or-no outcome where numbers are wanted."""
-    levels = frame.categories(name)[1]
-    if {token(level) for level in levels} == {"yes", "no"}:
+    _, answers, tokens = frame.column(name).distinct
+    if set(tokens) == {"yes", "no"}:
         raise InputError(
-            f"The outcome {name!r} holds {listing(levels)}, not numbers. Pass "
+            f"The outcome {name!r} holds {listing(answers)}, not numbers. Pass "
             'family="binomial" where it is offered, or recode it as 0 and 1.'
         )
 
@@ -171,6 +175,7 @@ def read_design(
     weights: Array | None = None,
     groups: Groups | None = None,
     argument: str = "formula",
+    most: int = MOST_COEFFICIENTS,
 ) -> Design:
     """Build the design of a formula's right side. `check_rank` checks the rows to be fitted."""
     parsed = _parse(frame, formula, argument)
@@ -178,25 +183,34 @@ def read_design(
     if not isinstance(right, SimpleFormula) or not len(right):
         raise InputError(f"{argument} is {formula!r}. It needs one set of terms after '~'.")
     wrapped = [f.expr for term in right for f in term.factors if f.expr.startswith("C(")]
-    labels = {str(v) for expression in wrapped for v in get_required_variables(expression)}
-    data, sizes = {}, {}
+    coded = {str(v) for expression in wrapped for v in get_required_variables(expression)}
+    labels = {match[1] or match[2] for match in map(LABELLED.match, wrapped) if match}
+    data, sizes, headings = {}, {}, {}
     for alias, name in _columns(frame, right, argument).items():
         column = frame.column(name)
+        if groups and name == groups.column:
+            headings = {alias: name}
         frame.require(~column.blank, name, "must not be missing, as it is a covariate")
-        if groups and name == groups.column and (column.has_labels or not column.is_quantity):
+        if groups and alias in headings and (column.has_labels or not column.is_quantity):
             data[alias] = pd.Categorical.from_codes(groups.codes, pd.Index(groups.levels))
         else:
             data[alias] = _clean(frame, name, weights, alias in labels)
-        if isinstance(values := data[alias], pd.Categorical) or alias in labels:
+        values = data[alias]
+        if alias in coded and isinstance(values, np.ndarray) and (values % 1 == 0).all():
+            data[alias] = values.astype(int)  # So that a level is named 2, not 2.0.
+        if isinstance(values, pd.Categorical) or alias in labels:
             sizes[alias] = len(pd.unique(getattr(values, "codes", values)))
             if sizes[alias] == 1:
                 raise InputError(f"The column {name!r} is constant. Remove it from {argument}.")
-    _check_width(right, sizes, len(frame))
+    width = sum(prod(_width(f, data, sizes, argument) for f in term.factors) for term in right)
+    remedy = f"Use fewer terms{f', or merge levels of {listing(sizes)}' if sizes else ''}."
+    check_size("coefficients", width, most, remedy)
+    check_size("cells in the design matrix", width * len(frame), MOST_DESIGN_CELLS, remedy)
     design = _materialise(right, data, len(frame), argument)
     finite = np.isfinite(design.matrix)
     for j in np.flatnonzero(~finite.all(0)):
         _require(finite[:, j], design.names[j], "finite")
-    return design
+    return replace(design, uses={headings.get(a, a): own for a, own in design.uses.items()})
 
 
 def triangular(matrix: Array, weights: Array, last: Array | None = None) -> Array:
@@ -307,10 +321,9 @@ def _columns(frame: Frame, terms: Any, argument: str) -> dict[str, str]:
 def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
     """Return a column as numbers, or as categories with one spelling each."""
     column = frame.column(name)
-    measured = column.is_quantity or column.series.dtype.kind in "mM"
-    if measured and not (label and column.has_labels):
-        values = frame.numbers(name, allow_missing=True)
-        return values.astype(int) if label and (values % 1 == 0).all() else values
+    if (column.is_quantity or column.time_type) and not (label and column.has_labels):
+        remedy = f"Correct the values or, if they are categories, write C({name}) in the formula."
+        return frame.numbers(name, allow_missing=True, remedy=remedy)
     if weights is None or weights.all():
         # Sorting the levels of a column of identifiers would only delay its refusal.
         remedy = f"Leave out {name!r}, or merge its levels."
@@ -354,14 +367,17 @@ def _occupied(codes: Array, weights: Array) -> tuple[Array, Array]:
     return np.minimum(np.searchsorted(kept, codes), len(kept) - 1), kept
 
 
-def _check_width(terms: SimpleFormula, sizes: dict[str, int], rows: int) -> None:
-    widths = (prod(sizes.get(v, 2) - 1 for v in _variables([t])) for t in terms)
-    width = sum(widths)
-    remedy = (
-        f"Use fewer terms, or merge levels of {listing(sizes)}." if sizes else "Use fewer terms."
-    )
-    check_size("coefficients", width, MOST_COEFFICIENTS, remedy)
-    check_size("cells in the design matrix", width * rows, MOST_DESIGN_CELLS, remedy)
+def _width(factor: Factor, data: Columns, sizes: dict[str, int], argument: str) -> int:
+    """Count the columns that a factor will make, without making them."""
+    if basis := BASIS.match(factor.expr):
+        return int(basis[1])
+    if factor.expr.startswith("C(") and not LABELLED.match(factor.expr):
+        as_codes = {"C": lambda values, *_, **__: pd.factorize(np.asarray(values))[0]}
+        term: Any = SimpleFormula([Term([factor])])
+        frame = pd.DataFrame(data, copy=False)
+        with _reported(argument):
+            return int(np.max(term.get_model_matrix(frame, context=as_codes, output="numpy")))
+    return max((sizes.get(name, 2) for name in _variables([Term([factor])])), default=2) - 1
 
 
 def _materialise(spec: Any, data: Columns, rows: int, argument: str) -> Design:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from copy import copy
+from datetime import date, timedelta
 from os import PathLike
 from typing import Any, Self
 
@@ -15,9 +16,9 @@ from bayes_sens._errors import InputError, listing
 from bayes_sens._input.columns import Column, places, token
 
 _FLAGS = {1.0: 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, 0.0: 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
-_FROM_TIMES = {
-    "m": "Give durations in one unit, as in data[{!r}] / pd.Timedelta(days=1).",
-    "M": "Give dates as the time since a start, as in (data[{!r}] - start).dt.days.",
+_FROM_TIMES: dict[type | None, str] = {
+    timedelta: "Give durations in one unit, as in data[{!r}] / pd.Timedelta(days=1).",
+    date: "Give dates as the time since a start, as in (data[{!r}] - start).dt.days.",
 }
 
 
@@ -37,10 +38,14 @@ def _checked(data: Any) -> pd.DataFrame | nw.DataFrame:
 
 def _as_pandas(series: nw.Series) -> pd.Series:
     dtype = series.dtype
-    values = series.to_numpy() if dtype.is_numeric() else series.to_list()
+    values: Any
     if isinstance(dtype, nw.Enum):
-        values = pd.Categorical(values, dtype.categories)
-    return pd.Series(values, copy=False)
+        values = pd.Categorical(series.to_list(), dtype.categories)
+    elif dtype.is_integer() and dtype != nw.Int128:  # As floats, long identifiers would merge.
+        values = pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+    else:
+        values = series.to_numpy() if dtype.is_float() else series.to_list()
+    return pd.Series(values, name=series.name, copy=False)
 
 
 class Frame:
@@ -135,12 +140,12 @@ class Frame:
                 f"row{'s' * (len(rows) > 1)} {listing(rows)}. {remedy}"
             )
 
-    def numbers(self, name: Any, allow_missing: bool = False) -> Array:
+    def numbers(self, name: Any, allow_missing: bool = False, remedy: str = "") -> Array:
         """Read finite numbers, with NaN for blanks if they are allowed."""
         column = self.column(name)
         numbers = column.numbers.copy()
         rule = "must hold plain numbers such as 1234.5 (a missing one is left blank)"
-        remedy = _FROM_TIMES.get(column.series.dtype.kind, "").format(name)
+        remedy = _FROM_TIMES.get(column.time_type, "").format(name) or remedy
         self.require(~np.isnan(numbers) | column.blank, name, rule, remedy)
         self.require(~np.isinf(numbers), name, "must be finite")
         if not allow_missing:

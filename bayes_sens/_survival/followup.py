@@ -97,10 +97,9 @@ def read_follow_up(
     if not had_event.any():
         raise InputError(f"There are no events: {event!r} is never 1, so no hazard can be fitted.")
     groups = read_groups(frame, by)
-    design = read_design(frame, formula, groups=groups)
+    design = read_design(frame, formula, groups=groups, most=MOST_COVARIATES + 1)
     if design.names[0] != "Intercept":
         raise InputError(f"formula is {formula!r}. Keep its intercept: it is the baseline hazard.")
-    check_size("covariates", len(design.names) - 1, MOST_COVARIATES, "Use fewer terms.")
     matrix, names = design.matrix, design.names
     arm, column, levels = np.zeros(len(time), dtype=int), "", []
     if groups is not None:

@@ -117,7 +117,9 @@ def read_counts(
     # Without counts, a blank row is a person who answered nothing.
     frame = frame if counts is None else frame.without_empty_rows()
     weights = np.ones(len(frame)) if counts is None else frame.counts(frame.find(counts, "counts"))
-    missing = [missing] if isinstance(missing, str) or np.isscalar(missing) else list(missing)
+    missing = (
+        list(missing) if pd.api.types.is_list_like(missing) else [missing] * (missing is not None)
+    )
     columns = [frame.find(name, "The variable") for name in levels]
     if len(set(columns)) < len(columns):
         raise InputError(f"variables names one column twice: {listing(levels)}.")

@@ -30,7 +30,7 @@ class Probability:
                     f"variables, {listing(levels)}."
                 )
             variable, own = list(levels.items())[axis]
-            answers = list(wanted) if isinstance(wanted, list | tuple | set) else [wanted]
+            answers = list(wanted) if isinstance(wanted, list | tuple | set | range) else [wanted]
             found = set(places(answers, own))
             if None in found or not found:
                 raise InputError(
