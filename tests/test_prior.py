@@ -92,3 +92,12 @@ def test_a_ratio_keeps_its_limits_on_either_scale():
     for dist, allowed in [(prior, (-1, 1)), (prior, (0, np.inf)), (joint, ([1, 1], [np.inf] * 2))]:
         with pytest.raises(bs.InputError, match="not a log ratio"):
             on_own_scale("a", dist, allowed)
+
+
+def test_a_fit_takes_a_ratio_s_limits_on_the_parameter_s_own_scale():
+    problem = bs.MetaAnalysis(
+        bs.datasets.bcg(), "yi", "vi", biases=bs.meta.StepSelection("negative")
+    )
+    fit = problem.fit({"selection_ratio": bs.prior.ratio(2, 6)}, random_seed=1)
+    limits = fit.idata["prior"]["selection_ratio"].quantile([0.025, 0.975])
+    np.testing.assert_allclose(limits, [2, 6], rtol=0.05)
