@@ -99,5 +99,4 @@ def test_a_fit_takes_a_ratio_s_limits_on_the_parameter_s_own_scale():
         bs.datasets.bcg(), "yi", "vi", biases=bs.meta.StepSelection("negative")
     )
     fit = problem.fit({"selection_ratio": bs.prior.ratio(2, 6)}, random_seed=1)
-    limits = fit.idata["prior"]["selection_ratio"].quantile([0.025, 0.975])
-    np.testing.assert_allclose(limits, [2, 6], rtol=0.05)
+    np.testing.assert_allclose(cdf(fit.model["selection_ratio"], 2, 6), [0.025, 0.975], atol=1e-4)
