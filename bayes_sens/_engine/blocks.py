@@ -38,7 +38,7 @@ class Solution:
     """A square root of their covariance: (batch, size, rank)."""
     loglik: Array | None = None
     bias: Array | None = field(default=None, kw_only=True)
-    """The estimates' small-sample bias along each axis of ``root``, where it is known."""
+    """The small-sample bias that confidence limits should undo, along ``root``: (batch, rank)."""
 
 
 class Block(ABC):

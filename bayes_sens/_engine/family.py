@@ -298,11 +298,7 @@ class Family(ABC):
             outside = (eta[name] < parameter.range[0]) | (eta[name] > parameter.range[1])
             for result in (estimate, se, *(() if loglik is None else (loglik,))):
                 result[outside] = np.nan
-        bias = np.concatenate(
-            [np.zeros(s.root.shape[2]) if s.bias is None else s.bias for s in solutions]
-        )
-        with np.errstate(invalid="ignore"):
-            point = Point(estimate, se, loglik, bias=root @ bias if bias.any() else None)
+        point = Point(estimate, se, loglik, bias=_carried_bias(root, solutions))
         return replace(point, extras=self._extras(eta, solutions, point))
 
     def _null_covariance(self) -> Array:
@@ -310,6 +306,16 @@ class Family(ABC):
         nulls = self._nulls(1)
         root = self._linearise(nulls, [block.solve(nulls) for block in self._blocks])[1][0]
         return root @ root.T
+
+
+def _carried_bias(root: Array, solutions: list[Solution]) -> Array | None:
+    """Return the estimands' bias, from the blocks' along the same axes of error."""
+    carried, start = [], 0
+    for solution in solutions:
+        own = slice(start, start := start + solution.root.shape[2])
+        if solution.bias is not None:
+            carried.append(np.einsum("...er,...r->...e", root[..., own], solution.bias))
+    return np.nan_to_num(np.sum(carried, axis=0), posinf=0, neginf=0) if carried else None
 
 
 def _check_distinct(names: Iterable[str]) -> None:

@@ -61,12 +61,8 @@ def default_limits(
 def recentred(
     estimands: Sequence[Estimand], point: Point, limits: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """Move coefficients' limits against their bias, which averages of fitted values do not share.
-
-    A logistic coefficient's standard error grows with its estimate, and absorbs half of the bias.
-    """
-    unbounded = np.array([estimand.support == REAL for estimand in estimands])
-    shift = np.nan_to_num(np.array(point.bias), posinf=0, neginf=0) * unbounded / 2
+    """Move limits against the bias, which a bounded average of fitted values does not share."""
+    shift = np.array(point.bias) * [estimand.support == REAL for estimand in estimands]
     lower, upper = (limit - shift for limit in limits)
     return np.minimum(lower, point.estimate), np.maximum(upper, point.estimate)
 

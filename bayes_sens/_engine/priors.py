@@ -22,6 +22,7 @@ from bayes_sens._errors import InputError
 from bayes_sens._input.ratios import on_own_scale
 
 LEAST_MASS = 1e-3  # A prior with less than this in the allowable range is refused.
+MOST_PEAKS = 6
 
 
 class Prior(ABC):
@@ -51,6 +52,17 @@ class Prior(ABC):
     def quantiles(self, probabilities: Array) -> Array:
         """Return each element's quantiles, with shape ``(len(probabilities), *shape)``."""
         return np.quantile(self.sample, probabilities, axis=0)
+
+    def peaks(self, rng: np.random.Generator) -> list[Array]:
+        """Return a point near each mode: the densest of some draws that valleys set apart."""
+        draws, peaks = self.draw(rng, 200), []
+        heights = self.log_density(draws)
+        while len(draws) and len(peaks) < MOST_PEAKS:
+            peaks.append(draws[heights.argmax()])
+            ways = np.concatenate([draws + t * (peaks[-1] - draws) for t in (0.25, 0.5, 0.75)])
+            apart = self.log_density(ways).reshape(3, -1).min(0) < heights - 1
+            draws, heights = draws[apart], heights[apart]
+        return peaks
 
     @property
     def lost_mass(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Values
-from bayes_sens._engine.blocks import Block, standard_errors
+from bayes_sens._engine.blocks import Block, Solution, standard_errors
 from bayes_sens._engine.newton import covariance_root, maximise
 from bayes_sens._engine.prior_set import Entry, PriorSet
 from bayes_sens._engine.priors import Fixed
@@ -133,22 +133,33 @@ class Target:
         result[rest] = self.log_likelihood(z[rest])
         return result
 
-    def _anchors(self) -> Values:
-        """Return values of the sensitivity parameters from which to look for modes."""
+    def _starts(self) -> tuple[Array, Solution]:
+        """Return points from which to look for modes, and the estimates behind them.
+
+        The likelihood may have several modes in the sensitivity parameters. A stated prior may
+        have several too, or make one of its own far from the data.
+        """
         draws = self._priors.draw(self._parameters, self._rng, 201)
         middle = {name: np.median(v) for name, v in draws.items()}
-        peaks = [
-            {k: v for k, v in peak.items() if k not in self.fixed} for peak in self.block.peaks()
-        ]
-        points = [middle, *(middle | peak for peak in peaks if peak)]
-        return {name: np.array([point[name] for point in points]) for name in middle}
+        anchors = [{k: v for k, v in p.items() if k not in self.fixed} for p in self.block.peaks()]
+        pulls: list[Values] = []
+        for entry in (entry for entry in self.free if not entry.default):
+            peaks = [entry.split(peak) for peak in entry.prior.peaks(self._rng)]
+            if entry.names[0] not in middle:
+                pulls += peaks
+            elif len(peaks) > 1:
+                anchors += peaks
+        points = [middle, *(middle | anchor for anchor in anchors if anchor)]
+        eta = {name: np.array([point[name] for point in points]) for name in middle}
+        solution = self.block.solve(eta)
+        values = self.block.unpack(solution.centre) | eta
+        pulled = [xp.take(values, slice(1)) | xp.batched(pull) for pull in pulls]
+        return np.vstack([self._flatten(start) for start in (values, *pulled)]), solution
 
     def laplace(self) -> Mixture:
         """Standardise the coordinates, and approximate the posterior around its modes."""
-        eta = self._anchors()
-        solution = self.block.solve(eta)
-        starts = self._flatten(self.block.unpack(solution.centre) | eta)
-        unknown = {name: np.zeros(solution.root.shape[2]) for name in eta}
+        starts, solution = self._starts()
+        unknown = {name: np.zeros(solution.root.shape[2]) for name in self._parameters}
         root = self._flatten(self.block.unpack(solution.root[0].T) | unknown).T
         spread = self._flatten(self._priors.draw(self._free_names, self._rng, 200))
         prior_sd = np.subtract(*np.quantile(spread, [0.84, 0.16], axis=0)) / 2
@@ -165,7 +176,7 @@ class Target:
         self.basis = self.basis * np.where(np.diag(self.basis) < 0, -1, 1)
         if self._all_default and not loose.any():
             # Default priors cancel the estimates' bias, which says where the posterior lies.
-            shift = np.zeros(self.size) if solution.bias is None else root @ -solution.bias
+            shift = np.zeros(self.size) if solution.bias is None else root @ -solution.bias[0]
             centre = np.linalg.solve(self.basis, shift)
             return Mixture(np.ones(1), centre[None], np.eye(self.size)[None])
         return self._modes(np.linalg.solve(self.basis, (x - self.origin).T).T)

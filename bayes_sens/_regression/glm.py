@@ -90,18 +90,23 @@ class BinaryRegression(RowLikelihood):
         )
 
     def solve(self, eta: Values) -> Solution:
-        """Return the fit, with a logistic regression's first-order bias."""
-        return self._with_bias if self.link == "logit" else self.fitted
+        """Return the fit. A standard error grows with its estimate, which absorbs half the bias."""
+        return replace(self.fitted, bias=self.bias[None] / 2)
 
     @cached_property
-    def _with_bias(self) -> Solution:
+    def bias(self) -> Array:
+        """The first-order bias along the covariance's root (Cordeiro and McCullagh 1991)."""
         bias = np.zeros(self.design.shape[1])
         for rows in self.parts[0].pieces():
             whitened = self.design[rows] @ self.fitted.root[0]
-            chance = xp.expit(self.design[rows] @ self.coefficients)
-            leverage = self.weights[rows] * chance * (1 - chance) * (whitened**2).sum(1)
-            bias += (leverage * (chance - 0.5)) @ whitened
-        return replace(self.fitted, bias=bias)
+            index = self.design[rows] @ self.coefficients
+            if self.link == "logit":
+                chance = xp.expit(index)
+                pull = chance * (1 - chance) * (chance - 0.5)
+            else:
+                pull = xp.mills(index) * xp.mills(-index) * index / 2
+            bias += (self.weights[rows] * pull * np.vecdot(whitened, whitened)) @ whitened
+        return bias
 
     @property
     def coefficients(self) -> Array:

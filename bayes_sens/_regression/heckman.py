@@ -93,7 +93,7 @@ class Heckman(Problem):
         rows, allowed = steps.rows, CORRELATION
         self._estimator: Moments | Likelihood
         if method == "likelihood" and steps.probit is not None:
-            self._estimator = Likelihood(steps, steps.probit.coefficients)
+            self._estimator = Likelihood(steps, steps.probit)
             allowed = (-MOST_RHO, MOST_RHO)
         else:
             self._estimator = Moments(steps)

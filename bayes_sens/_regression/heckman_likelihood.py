@@ -1,5 +1,6 @@
 """The full likelihood of the Heckman model, with its profile over ``rho``."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,7 @@ from bayes_sens._engine.blocks import Block, Noise, Solution
 from bayes_sens._regression.clusters import cluster_root
 from bayes_sens._regression.companions import covariance_of
 from bayes_sens._regression.curve import Curve
-from bayes_sens._regression.glm import probit_density, probit_slopes
+from bayes_sens._regression.glm import BinaryRegression, probit_density, probit_slopes
 from bayes_sens._regression.heckman_steps import Steps
 from bayes_sens._regression.rows import RowLikelihood, Rows, Slopes, Unknown
 
@@ -21,6 +22,7 @@ FARTHEST = float(np.arctanh(MOST_RHO))
 PATH = np.array([0.25, 0.5, 0.75, 1.0, 1.3, 1.6, 2.0, 2.4, 2.9, 3.5, 4.2, FARTHEST])  # atanh(rho)
 LATTICE = np.sinh(np.linspace(-1, 1, 61) * np.arcsinh(FARTHEST))
 SMOOTH_ABOVE = 5000  # Rows beyond which a long sweep is read off the lattice.
+BIAS_FACTOR = 1.5  # With 50 rows, simulated t ratios lean this much more than first order says.
 
 
 def stretched(rho: Tensor) -> Tensor:
@@ -71,13 +73,13 @@ class Selection(RowLikelihood):
     mode of the whole likelihood therefore shows in the profile over ``rho``.
     """
 
-    def __init__(self, steps: Steps, psi: Array) -> None:
+    def __init__(self, steps: Steps, probit: BinaryRegression) -> None:
         rows, linear, seen = steps.rows, steps.linear, steps.rows.seen
         log_sigma = np.log(linear.sigma * np.sqrt(linear.dof / linear.count))
         unknowns = [
             Unknown("beta", rows.names, linear.beta, linear.sigma),
             Unknown("log_sigma", start=log_sigma),
-            Unknown("psi", steps.names, psi),
+            Unknown("psi", steps.names, probit.coefficients),
         ]
         indices = [("beta", linear.matrix), ("log_sigma", None), ("psi", steps.selection[seen])]
         missing = [("psi", steps.selection[~seen])]
@@ -95,6 +97,9 @@ class Selection(RowLikelihood):
             ),
         ]
         super().__init__(unknowns, parts, {"rho": 0.0})
+        # Maximum likelihood finds the errors too narrow, and selection too predictable.
+        narrowing = np.log(linear.dof / (linear.count + 1)) / 2
+        self._biases = BIAS_FACTOR * np.append(narrowing, probit.fitted.root[0] @ probit.bias)
 
     def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
         """Return the outcomes that are not missing."""
@@ -154,9 +159,12 @@ class Selection(RowLikelihood):
         return super().solve({"rho": np.clip(rho, -MOST_RHO, MOST_RHO)})
 
     def solve(self, eta: Values) -> Solution:
-        if self.cost > SMOOTH_ABOVE and len(eta["rho"]) > 3:
-            return self._table.solve(eta["rho"])
-        return self.solve_exactly(eta["rho"])
+        smooth = self.cost > SMOOTH_ABOVE and len(eta["rho"]) > 3
+        found = self._table.solve(eta["rho"]) if smooth else self.solve_exactly(eta["rho"])
+        # The coefficients inherit the other estimates' biases through their covariance with them.
+        axes, triangle = np.linalg.qr(found.root[:, -len(self._biases) :].swapaxes(1, 2))
+        along = np.linalg.solve(triangle.swapaxes(1, 2), self._biases[:, None])
+        return replace(found, bias=(axes @ along)[..., 0])
 
     @cached_property
     def lattice(self) -> Solution:
@@ -301,9 +309,9 @@ class ClusteredSelection(Block):
 class Likelihood:
     """The blocks of the full model, and the map from them to the estimands."""
 
-    def __init__(self, steps: Steps, psi: Array) -> None:
+    def __init__(self, steps: Steps, probit: BinaryRegression) -> None:
         rows, linear = steps.rows, steps.linear
-        self.model, self._centre = Selection(steps, psi), rows.centre
+        self.model, self._centre = Selection(steps, probit), rows.centre
         self.dof, self.design_effect = linear.dof, 1.0
         self.blocks: list[Block] = [self.model, Noise("sampling_noise", 1)]
         if rows.clusters is not None:
