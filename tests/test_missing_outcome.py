@@ -332,6 +332,38 @@ def test_plots_and_predictions():
     assert float(replicates.mean()) == pytest.approx(float(observed.mean()), abs=0.02)
 
 
+@pytest.mark.parametrize(("seed", "size"), [(18, 100), (33, 40)])
+def test_a_few_rows_with_a_long_tail_keep_ignorance_within_the_worst_case(seed, size):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"a": rng.integers(2, size=size), "z": np.exp(1.5 * rng.normal(size=size))})
+    lost = rng.random(size) < 0.3
+    y = rng.random(size) < special.expit(1.5 * data["z"] + data["a"] - 1)
+    data["y"] = np.where(lost, np.nan, y)
+    table = bs.MissingOutcome("y ~ a + z", data, "binomial", by={"a": [0, 1]}).bounds().loc["a"]
+    assert table.loc["worst_case", "lower"] <= table.loc["ignorance", "lower"] + 1e-6
+    assert table.loc["worst_case", "upper"] >= table.loc["ignorance", "upper"] - 1e-6
+
+
+def test_stand_in_rows_give_the_standard_errors_of_all_rows():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(8000), rng.normal(size=(8000, 8))])
+    y, lost = rng.random(8000) < special.expit(x @ np.full(9, 0.3)), rng.random(8000) < 0.4
+    data = pd.DataFrame(x[:, 1:], columns=list("abcdefgh")).assign(y=np.where(lost, np.nan, y))
+    problem = bs.MissingOutcome("y ~ a + b + c + d + e + f + g + h", data, "binomial")
+    beta = problem.estimate()["estimate"].to_numpy()[:9]
+
+    def information(chances):
+        return x.T * (chances * (1 - chances)) @ x
+
+    of_beta = np.linalg.inv(information(special.expit(x @ beta) * ~lost))
+    for delta in (-30, 1.4, 5):
+        table = problem.estimate({"delta": delta})[:9]
+        filled, fitted = special.expit([x @ beta + delta * lost, x @ table["estimate"].to_numpy()])
+        scores, bread = x * (filled - fitted)[:, None], np.linalg.inv(information(fitted))
+        meat = information(filled) @ of_beta @ information(filled) + scores.T @ scores
+        assert_allclose(table["se"], np.sqrt(np.diag(bread @ meat @ bread)), rtol=5e-3)
+
+
 def test_a_large_binary_sample_with_a_long_tailed_covariate_is_solved_accurately():
     rng, size = np.random.default_rng(1), 100_000
     x, arm = rng.lognormal(size=size), rng.integers(2, size=size)

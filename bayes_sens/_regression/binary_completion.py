@@ -8,9 +8,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
-from bayes_sens._engine import newton
 from bayes_sens._engine.arrays import Array, Tensor
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._input.formulas import check_rank, triangular
@@ -20,13 +20,18 @@ from bayes_sens._regression.completion import Completion
 from bayes_sens._regression.compression import compress_in_pieces
 from bayes_sens._regression.dropouts import Dropouts
 from bayes_sens._regression.glm import BinaryRegression
+from bayes_sens._regression.logistic_totals import LogisticTotals, Pairs
 from bayes_sens._regression.outcomes import OBSERVED_ROWS
 
 ROWS_PER_TERM, LEAST_ROWS = 2, 250  # How many rows stand in for a larger sample.
 SHARE_KEPT, MOST_FOR_SHARE = 0.01, 5000  # More of them as standard errors shrink.
 FINER_ABOVE = 3000  # Rows beyond which small standard errors call for more typical deltas.
+FEW_ROWS = 1000
 FAR_DELTAS = np.array([6, 8, 10.5, 13.5, 17, 21, 25])
-SETTLED = 0.02  # A step this small in every log odds leaves only the last, undamped one.
+SETTLED = 0.15  # A step this small in every log odds leaves only the last one to take.
+TAIL = 6.0  # Log odds beyond which a row's chance is as good as 0 or 1.
+RIDGE = 1e-3  # Keeps a first guess near Newton's where the typical deltas say little.
+REDUNDANT = 3e-4  # Residuals that others explain to within this share of their size.
 MOST_CELLS = 50_000_000
 
 
@@ -46,57 +51,83 @@ class BinaryCompletion(Completion):
         check_rank(observed, rows.names, counts, OBSERVED_ROWS)
         super().__init__(data, BinaryRegression("beta", observed, rows.names, rows.y[seen], counts))
         self._grid = _typical_deltas(data, self.beta)
-        self._width = len(self._grid) * (size + 1 + len(data.levels))
-        most = max(LEAST_ROWS, ROWS_PER_TERM * self._width)
+        width = len(self._grid) * (size + 1 + len(data.levels))
+        most = max(LEAST_ROWS, ROWS_PER_TERM * width)
         most = max(most, min(int(SHARE_KEPT * len(seen)), MOST_FOR_SHARE))
-        _check_cells(max(min(most, len(seen)) * size**2, self._width**2))
+        _check_cells(max(min(most, len(seen)) * size**2, width**2))
         totals = self._total(lambda some: self._filled(some).T @ self._whitened(some, True))
-        self._solutions = self._fit_all_rows(
-            totals, np.tile(self.factor @ self.beta, (len(totals), 1))
-        )
-        self._means = self._total(lambda some: rows.weights[some] @ self._terms(some) / rows.total)
+        fits = self._regressions(self.beta[None] @ self.factor.T, len(totals))
+        self._solutions = fits.fit(totals, np.arange(len(totals)))
+        self._pairs = Pairs(size)
+        self._distinct, self._means = self._survey()
         covariance = self._covariance(self._influence)
         self.noise = Companions(covariance, self.clustered, NEGLECTED)
         kept, loadings = self._stand_ins(most, covariance)
         self._shares, self._loadings = loadings[:, 0], loadings[:, 1:]
-        self._design, self._flags = self._whitened(kept), data.flags(kept)
-        self._under = [design @ self.basis for design in data.designs(kept)]
-        products = self._design[:, :, None] * self._design[:, None]
-        self._products = self._shares[:, None] * products.reshape(len(kept), -1)
-        self.cost = 2 * len(kept) + size**2
+        self._design = self._whitened(kept)
+        self._half_under = [self.basis.T @ design.T / 2 for design in data.designs(kept)]
+        self._half_design = np.ascontiguousarray(self._design.T) / 2
+        self._half_flags = data.flags(kept).T / 2
+        self._weighted = self._shares[:, None] * self._design / 2
+        self._products = (self._pairs.of(self._half_design) * self._shares).T
+        self._calibrated = self._calibrate(kept)
+        self._secant = self._fit_secant()
+        # Capped, since a product with a large matrix is quick only for a long batch.
+        self.cost = min(len(kept), 1500) + size**2
 
-    # On the stand-in rows.
+    # On the stand-in rows. A row's lean, 2 chance - 1, is a single tanh of half its log odds.
 
-    def _information(self, chances: Tensor) -> Tensor:
-        size = len(self.beta)
-        flat = xp.dot(chances * (1 - chances), self._products)
+    def _leans(self, theta: Tensor) -> Tensor:
+        return xp.tanh(xp.dot(theta, self._half_design))
+
+    def _information(self, leans: Tensor, products: Array) -> Tensor:
         # The prior's wilder draws put every chance at 0 or 1, which leaves no information.
-        return xp.split_last(flat, (size, size)) + 1e-11 * np.eye(size)
+        entries = xp.dot(1 - leans * leans, products) + 1e-11 * self._pairs.identity
+        return self._pairs.matrix(entries)
 
     def _step(self, theta: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
-        fitted = xp.expit(xp.dot(theta, self._design.T))
-        score = totals - xp.dot(fitted * self._shares, self._design)
-        step = xp.solve(self._information(fitted), score)
-        # This damping cannot overshoot a logistic likelihood, and vanishes near its maximum.
-        move = abs(xp.dot(step, self._design.T)).max(-1) + 1e-300
-        return theta + step * xp.column(xp.log1p(move) / move), ~(move > SETTLED)
+        half_index = xp.dot(theta, self._half_design)
+        fitted = xp.tanh(half_index)
+        score = totals - xp.dot(fitted, self._weighted)
+        step = xp.solve(self._information(fitted, self._products), score)
+        # A row far out in a tail is judged by its relative move, or it would stall the rest.
+        slack = xp.maximum(abs(half_index), TAIL / 2)
+        move = TAIL * (abs(xp.dot(step, self._half_design)) / slack).max(-1)
+        # This damping keeps a logistic likelihood rising. Moves up to 1.6 are taken whole.
+        share = xp.log1p(2.5 * xp.maximum(move, 1.0)) / xp.maximum(move, 1.0)
+        return theta + step * xp.column(xp.minimum(share, 1.0)), ~(move > SETTLED)
 
-    def _solved(self, beta: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return a whitened point one step from the solution, and each row's two chances."""
+    def _solved(self, beta: Tensor, deltas: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a whitened point one step from the solution, and the completed outcomes' leans."""
         start = xp.dot(beta, self.factor.T)
-        filled = xp.expit(xp.dot(start, self._design.T) + xp.dot(deltas, self._flags.T))
-        theta = xp.iterate(self._step, start, [xp.dot(filled * self._shares, self._design)], 60)
-        return theta, filled, xp.expit(xp.dot(theta, self._design.T))
+        half_index = xp.dot(start, self._half_design)
+        filled = xp.tanh(half_index + xp.dot(deltas, self._half_flags))
+        totals = xp.dot(filled, self._weighted)
+        guess = start + xp.dot(totals - xp.dot(xp.tanh(half_index), self._weighted), self._secant)
+        return xp.iterate(self._step, guess, [totals], 60), filled
+
+    def _fit_secant(self) -> Array:
+        """Map a change in the totals to about that in theta, following the typical deltas."""
+        start = self.factor @ self.beta
+        usual = self._leans(start)
+        filled = np.tanh(start @ self._half_design + self._grid @ self._half_flags)
+        changes = (filled - usual) @ self._weighted
+        tangent = np.linalg.inv(self._information(usual, self._products))
+        gram = changes.T @ changes
+        ridge = (RIDGE * np.trace(gram) + 1e-30) * np.eye(len(start))
+        left = self._solutions - start - changes @ tangent
+        return tangent + np.linalg.solve(gram + ridge, changes.T @ left)
 
     def complete(self, beta: Tensor, deltas: Tensor, scores: Tensor) -> tuple[Tensor, list[Tensor]]:
-        theta, filled, fitted = self._solved(beta, deltas)
+        theta, filled = self._solved(beta, deltas)
+        fitted = self._leans(theta)
         errors = xp.dot(scores, self._loadings.T)  # In each row's share of the population.
-        score = xp.dot((filled - fitted) * (self._shares + errors), self._design)
-        theta = theta + xp.solve(self._information(fitted), score)
+        score = xp.dot((filled - fitted) * (self._shares + errors), self._half_design.T)
+        theta = theta + xp.solve(self._information(fitted, self._products), score)
         means = []
-        for chances in [filled, *(xp.expit(xp.dot(theta, design.T)) for design in self._under)]:
-            mean = xp.clip(chances @ self._shares, 1e-12, 1 - 1e-12)
-            error = (chances * errors).sum(-1)
+        for leans in [filled, *(xp.tanh(xp.dot(theta, half)) for half in self._half_under)]:
+            mean = xp.clip((1 + xp.dot(leans, self._shares)) / 2, 1e-12, 1 - 1e-12)
+            error = _row_dots(leans, errors) / 2
             means.append(xp.expit(xp.logit(mean) + error / (mean * (1 - mean))))
         return xp.dot(theta, self.basis.T), means
 
@@ -105,9 +136,9 @@ class BinaryCompletion(Completion):
 
         The coefficients and the means lie along the second axis. ``root`` is that of ``block``.
         """
-        theta, filled, fitted = self._solved(self.beta, deltas)
-        theta = self._step(theta, (filled * self._shares) @ self._design)[0]
-        fitted = xp.expit(theta @ self._design.T)
+        theta, filled = self._solved(self.beta, deltas)
+        theta = self._step(theta, filled @ self._weighted)[0]
+        fitted = self._leans(theta)
         size, steps = len(self.beta), self.factor @ root
 
         def joined(by_beta: Array, by_scores: Array) -> Array:
@@ -115,21 +146,27 @@ class BinaryCompletion(Completion):
             by_root = by_beta @ steps + (by_scores[..., :shared] if shared else 0)
             return np.concatenate([by_root, by_scores[..., shared:]], axis=-1)
 
-        by_scores = (self._design.T * (filled - fitted)[:, None]) @ self._loadings
-        slopes = np.linalg.solve(
-            self._information(fitted), joined(self._information(filled), by_scores)
+        residuals = (filled - fitted)[:, None]
+        by_scores = np.concatenate(
+            [
+                xp.dot(residuals[piece] * self._half_design, self._loadings)
+                for piece in xp.chunks(len(deltas), self._design.size, 3e5)
+            ]
         )
-        values = np.empty((len(deltas), size + 1 + len(self._under)))
+        by_beta = self._information(filled, self._calibrated)
+        inverse = np.linalg.inv(self._information(fitted, self._calibrated))
+        slopes = inverse @ joined(by_beta, by_scores)
+        values = np.empty((len(deltas), size + 1 + len(self._half_under)))
         roots = np.empty((*values.shape, slopes.shape[2]))
         values[:, :size], roots[:, :size] = theta @ self.basis.T, self.basis @ slopes
-        values[:, size] = filled @ self._shares
-        by_beta = (filled * (1 - filled) * self._shares) @ self._design
-        roots[:, size] = joined(by_beta, filled @ self._loadings)
-        for place, design in enumerate(self._under, size + 1):
-            chances = xp.expit(theta @ design.T)
-            by_theta = (chances * (1 - chances) * self._shares) @ design
-            values[:, place] = chances @ self._shares
-            direct = joined(0 * by_theta, chances @ self._loadings)
+        values[:, size] = (1 + filled @ self._shares) / 2
+        by_beta = (1 - filled * filled) @ self._weighted / 2
+        roots[:, size] = joined(by_beta, filled @ self._loadings / 2)
+        for place, half in enumerate(self._half_under, size + 1):
+            leans = np.tanh(theta @ half)
+            by_theta = ((1 - leans * leans) * self._shares) @ half.T / 2
+            values[:, place] = (1 + leans @ self._shares) / 2
+            direct = joined(0 * by_theta, leans @ self._loadings / 2)
             roots[:, place] = np.einsum("bi,bir->br", by_theta, slopes) + direct
         return values, roots
 
@@ -151,93 +188,119 @@ class BinaryCompletion(Completion):
                 [np.zeros((len(contrasts), size)), contrasts],
             ]
         )
-        picks = np.vstack([-picks, picks])
-        theta = np.tile(self.factor @ self.beta, (len(picks), 1))
-        best, active = np.full(len(picks), -np.inf), np.arange(len(picks))
-        gradients = self._watched(theta, picks)[1]
+        # Among few rows one can hold the search at a local extreme, so it starts at corners too.
+        corners = (abs(self._grid) > FAR_DELTAS[-1]).all(1) & (len(rows.y) <= FEW_ROWS)
+        starts = np.vstack([self.factor @ self.beta, self._solutions[corners]])
+        fits = self._regressions(starts, 2 * len(picks))
+        picks = np.tile(np.vstack([-picks, picks]), (len(starts), 1))
+        latest, active = np.full(len(picks), -np.inf), np.arange(len(picks))
+        best, gradients = self._watched(fits.theta, picks)
+        observed = np.nan_to_num(rows.y) * rows.weights @ rows.matrix @ self.basis / rows.total
+        missing = np.flatnonzero(~rows.seen)
         for _ in range(30):
-            information = -self._derivatives(theta[active], 0 * theta[active])[2]
-            directions = np.linalg.solve(information, gradients[..., None])[..., 0]
-
-            def totals(some: slice, directions: Array = directions) -> Array:
-                raises = directions @ self._whitened(some).T > 0
-                return np.where(rows.seen[some], rows.y[some], raises) @ self._whitened(some, True)
-
-            theta[active] = self._fit_all_rows(self._total(totals), theta[active])
-            values, gradients = self._watched(theta[active], picks[active])
-            gaining = values - best[active] > 1e-5 * np.linalg.norm(gradients, axis=1)
+            directions = xp.solve(fits.information[active], gradients)
+            totals = np.tile(observed, (len(active), 1))
+            for piece in xp.chunks(len(missing), size + len(active)):
+                design = self._whitened(missing[piece], weighted=True)
+                totals += (directions @ design.T > 0) @ design
+            values, gradients = self._watched(fits.fit(totals, active), picks[active])
+            gaining = values - latest[active] > 1e-5 * np.linalg.norm(gradients, axis=1)
+            latest[active] = values
             best[active] = np.maximum(best[active], values)
             active, gradients = active[gaining], gradients[gaining]
             if not len(active):
                 break
-        return best.reshape(2, -1) * np.array([[-1], [1]])
+        return best.reshape(len(starts), 2, -1).max(0) * np.array([[-1], [1]])
 
     def _watched(self, theta: Array, picks: Array) -> tuple[Array, Array]:
         """Return a combination of the coefficients and means for each theta, and its gradient."""
         rows, size = self.rows, len(self.beta)
         gradients = picks[:, :size] @ self.basis
         values, using = (gradients * theta).sum(1), np.flatnonzero(picks[:, size:].any(1))
-        for some in xp.chunks(len(rows.y), size + len(using)):
+        for some in xp.chunks(len(rows.y), size + len(using)) if len(using) else ():
             shares = rows.weights[some] / rows.total
             for place, design in enumerate([rows.matrix[some], *self.data.designs(some)], size):
-                whitened, pick = design @ self.basis, picks[using, place]
-                chances = xp.expit(theta[using] @ whitened.T)
+                pick, chances = (
+                    picks[using, place],
+                    xp.expit(theta[using] @ self.basis.T @ design.T),
+                )
                 values[using] += pick * (chances @ shares)
-                gradients[using] += pick[:, None] * ((chances * (1 - chances) * shares) @ whitened)
+                slopes = (chances * (1 - chances) * shares) @ design @ self.basis
+                gradients[using] += pick[:, None] * slopes
         return values, gradients
 
     def _total(self, part: Any) -> Array:
-        return np.asarray(sum(part(some) for some in xp.chunks(len(self.rows.y), 1, 2000)))
+        return np.asarray(sum(part(some) for some in xp.chunks(len(self.rows.y), 1, 1000)))
 
     def _whitened(self, some: Any, weighted: bool = False) -> Array:
         design = self.rows.matrix[some] @ self.basis
         return design * (self.rows.weights[some, None] / self.rows.total) if weighted else design
 
-    def _derivatives(self, theta: Array, totals: Array) -> tuple[Array, Array, Array]:
-        """Return the log likelihood per person of outcomes with given totals, and its slopes."""
-        size = len(self.beta)
-        value, gradient = (theta * totals).sum(1), totals.copy()
-        hessian = np.zeros((len(theta), size * size))
-        for some in xp.chunks(len(self.rows.y), max(len(theta), size * size / 8), 3e4):
-            design, shares = self._whitened(some), self.rows.weights[some] / self.rows.total
-            index = theta @ design.T
-            chances = xp.expit(index)
-            value -= xp.softplus(index) @ shares
-            gradient -= (chances * shares) @ design
-            products = (design[:, :, None] * design[:, None]).reshape(len(design), -1)
-            hessian -= (chances * (1 - chances) * shares) @ products
-        return value, gradient, hessian.reshape(-1, size, size)
-
-    def _fit_all_rows(self, totals: Array, start: Array) -> Array:
-        def height(theta: Array, problems: Array) -> Array:
-            def part(some: slice) -> Array:
-                return xp.softplus(theta[:, 0] @ self._whitened(some).T) @ self.rows.weights[some]
-
-            linear = (theta[:, 0] * totals[problems]).sum(1)
-            return (linear - self._total(part) / self.rows.total)[:, None]
-
-        def derivatives(theta: Array, problems: Array) -> tuple[Array, Array, Array]:
-            return self._derivatives(theta, totals[problems])
-
-        return newton.maximise(height, start, derivatives, tolerance=1e-9)[0]
+    def _regressions(self, starts: Array, count: int) -> LogisticTotals:
+        rows = self.rows
+        return LogisticTotals(rows.matrix, self.basis, rows.weights / rows.total, starts, count)
 
     def _filled(self, some: Any) -> Array:
         """Return each row's chance of the outcome at each typical delta: (row, point)."""
         index = self.rows.matrix[some] @ self.beta
         return xp.expit(index[:, None] + self.data.flags(some) @ self._grid.T)
 
-    def _terms(self, some: Any) -> Array:
-        """Return, at each typical delta, every row's part in the score and in the means."""
+    def _parts(self, some: Any) -> tuple[Array, Array, Array]:
+        """Return the whitened rows and, at each typical delta, their residuals and their means."""
         design, filled = self._whitened(some), self._filled(some)
-        residuals = filled - xp.expit(design @ self._solutions.T)
-        scores = (residuals[:, :, None] * design[:, None]).reshape(len(design), -1)
         coefficients = self.basis @ self._solutions.T
         under = [xp.expit(x @ coefficients) for x in self.data.designs(some)]
         # Later levels enter as differences, whose small errors would otherwise be neglected.
-        return np.hstack([scores, filled, *under[:1], *(u - under[0] for u in under[1:])])
+        means = np.hstack([filled, *under[:1], *(u - under[0] for u in under[1:])])
+        return design, filled - xp.expit(design @ self._solutions.T), means
+
+    def _survey(self) -> tuple[Array, Array]:
+        """Return the typical deltas whose residuals span the rest, and the mean of `_terms`."""
+        rows, count = self.rows, len(self._grid)
+        gram, scores, means = np.zeros((count, count)), np.zeros(self._solutions.shape), 0.0
+        for some in xp.chunks(len(rows.y), count, 5e4):
+            (design, residuals, own), shares = self._parts(some), rows.weights[some] / rows.total
+            weighted = residuals.T * shares
+            gram += weighted * np.vecdot(design, design) @ residuals
+            scores, means = scores + weighted @ design, means + shares @ own
+        # The ramp breaks ties, which rounding would otherwise decide.
+        scale = np.maximum(np.sqrt(np.diag(gram)), 1e-3) * np.linspace(1, 1.01, count)
+        pivoted_cholesky: Any = linalg.get_lapack_funcs("pstrf")
+        _, order, rank, _ = pivoted_cholesky(gram / scale / scale[:, None], REDUNDANT**2)
+        distinct = np.sort(order[: max(rank, 1)] - 1)
+        return distinct, np.append(scores[distinct], means)
+
+    def _calibrate(self, kept: Array) -> Array:
+        """Adjust the stand-ins' products to give the exact information at the typical deltas."""
+
+        def spreads(some: Any) -> Array:
+            fitted = xp.expit(self._whitened(some) @ self._solutions[self._distinct].T)
+            chances = np.hstack([fitted, self._filled(some)[:, self._distinct]]).T
+            return 4 * chances * (1 - chances)
+
+        def information(some: slice) -> Array:
+            shares = self.rows.weights[some] / self.rows.total
+            return spreads(some) * shares @ self._pairs.of(self._whitened(some).T.copy() / 2).T
+
+        own, root = spreads(kept), np.sqrt(abs(self._shares))
+        missed = self._total(information) - own @ self._products
+        return self._products + root[:, None] * np.linalg.lstsq(own * root, missed, 1e-3)[0]
+
+    def _terms(self, some: Any) -> Array:
+        """Return every row's part in the distinct scores and in the means."""
+        design, residuals, means = self._parts(some)
+        count, split = len(design), len(self._distinct) * len(self.beta)
+        terms = np.empty((count, split + means.shape[1]))
+        scores = terms[:, :split].reshape(count, len(self._distinct), -1)
+        np.einsum("rp,rt->rpt", residuals[:, self._distinct], design, out=scores)
+        terms[:, split:] = means
+        return terms
 
     def _influence(self, some: Any) -> Array:
-        return (self._terms(some) - self._means) / self.rows.total
+        influence = self._terms(some)
+        influence -= self._means
+        influence /= self.rows.total
+        return influence
 
     def _stand_ins(self, most: int, covariance: Array) -> tuple[Array, Array]:
         """Return rows, with each one's share of the population and its loading on each score."""
@@ -267,6 +330,10 @@ class BinaryCompletion(Completion):
 
         keys = np.column_stack([rows.matrix, data.flags(), *data.under])
         return compress_in_pieces(keys, read, moments, rows.weights, most)
+
+
+def _row_dots(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y).sum(-1) if xp.is_symbolic(x, y) else np.vecdot(x, y)
 
 
 def _check_cells(cells: int) -> None:

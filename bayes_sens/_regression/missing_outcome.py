@@ -241,7 +241,7 @@ class MissingOutcome(Problem):
             return super()._linearise(eta, solutions)
         # Differences would repeat the logistic fit twice for every source of error.
         deltas = xp.stack([eta[name] for name in self._deltas])
-        pieces = xp.chunks(len(deltas), size * completion.cost, 4e5)
+        pieces = xp.chunks(len(deltas), completion.cost)
         parts = [completion.linearise(deltas[piece], solutions[0].root[0]) for piece in pieces]
         values, roots = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
         return (
