@@ -80,7 +80,7 @@ class Presentation:
             np.testing.assert_allclose(points, own_points)
         page = loaded.report(tmp_path / "report.html").read_text(encoding="utf-8")
         assert fit.explain()._repr_html_() in page
-        assert "data:image/png;base64," in page
+        assert "data:image/svg+xml;base64," in page
         assert dict(mpl.rcParams) == settings
 
     @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")

@@ -67,6 +67,7 @@ class Reader:
         self.varying: list[str] = list(self.summary.attrs.get("varying", ()))
         """The parameters that were given a distribution."""
         stated = self.summary["parameter"].values.tolist() if self.fitted else []
+        self._quantiles = {k: self.summary["quantiles"].values[i] for i, k in enumerate(stated)}
         self.fixed = {k: float(self.quantiles(k)[0]) for k in stated if k not in self.varying}
 
     def find(self, function: Callable[..., Any], **options: Any) -> Any:
@@ -98,7 +99,7 @@ class Reader:
 
     def quantiles(self, name: str) -> Array:
         """Return a prior's quantiles at evenly spaced probabilities from 0 to 1."""
-        return self.summary["quantiles"].sel(parameter=name).values
+        return self._quantiles[name]
 
     def central(self, name: str, mass: float) -> Span:
         """Return a prior's central interval."""

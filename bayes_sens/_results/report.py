@@ -8,9 +8,12 @@ from html import escape
 from io import BytesIO
 from os import PathLike
 from pathlib import Path
+from typing import Any, cast
 
 from matplotlib import rc_context
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from bayes_sens import plot
 from bayes_sens._errors import InputError
@@ -36,6 +39,9 @@ figure{margin:1.5rem 0;break-inside:avoid}
 img{max-width:100%;height:auto}
 figcaption,.scroll p{font-size:.88rem;color:#444}
 """
+# The browser draws the letters, and a fixed salt makes the same fit give the same file.
+SVG_SETTINGS: dict[Any, str] = {"svg.fonttype": "none", "svg.hashsalt": "bayes_sens"}
+NOT_IN_XML = bytes(set(range(32)) - set(b"\t\n\r"))
 METHODS = {
     "ignorable": "The usual analysis, in which the assumption holds.",
     "worst_case": "Bounds that need no assumption.",
@@ -110,13 +116,13 @@ def _diagnostics(table: Table) -> str:
 def _figures(reader: Reader, estimand: str, value: float | None) -> str:
     fit, options = reader.source, {"estimand": estimand, "value": value} | reader.options
     caption = f"The usual analysis, the bounds and the posterior for {estimand}."
-    wanted = [(caption, partial(plot.compare, fit, **options), (7.6, 4.6))]
+    wanted = [(caption, partial(plot.compare, fit, **options), (4.0, 3.8))]
     if len(reader.movable) > 1:
         caption = f"The estimate of {estimand} as two sensitivity parameters move together."
-        wanted.append((caption, partial(plot.tipping_map, fit, **options), (6.6, 5.8)))
+        wanted.append((caption, partial(plot.tipping_map, fit, **options), (5.6, 4.5)))
     for name in reader.movable[:MOST_NAMED]:
         caption = f"The estimate of {estimand} as {name} moves."
-        wanted.append((caption, partial(plot.sweep, fit, name, **options), (7.0, 4.9)))
+        wanted.append((caption, partial(plot.sweep, fit, name, **options), (6.0, 3.6)))
     figures = []
     for caption, draw, size in progress(wanted, "Figures", fit._posterior.progressbar):
         # A parameter may have no effect at the others' values, and then has no figure.
@@ -126,15 +132,24 @@ def _figures(reader: Reader, estimand: str, value: float | None) -> str:
 
 
 def _figure(caption: str, draw: Callable[..., object], size: tuple[float, float]) -> str:
-    """Draw without pyplot, so that no window opens and no figure is left behind."""
-    figure, image = Figure(figsize=size, layout="constrained"), BytesIO()
-    ax = figure.subplots()
+    """Draw on axes of a given size, and grow the picture to hold the text around them.
+
+    That measures the text once, where a layout engine would do so three times. Without pyplot, no
+    window opens and no figure is left behind.
+    """
+    figure, image = Figure(figsize=size, dpi=72), BytesIO()
+    FigureCanvasSVG(figure)
+    ax = figure.add_axes((0, 0, 1, 1))
     ax.spines[["top", "right"]].set_visible(False)
     draw(ax=ax)
-    with rc_context({"savefig.bbox": None}):  # Importing PreliZ changes it.
-        figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
-    source = f"data:image/png;base64,{b64encode(image.getvalue()).decode()}"
+    with rc_context(SVG_SETTINGS):
+        around = [*ax.texts, *filter(None, [ax.get_legend()])]
+        points = cast(Bbox, ax.get_tightbbox(bbox_extra_artists=around))
+        inches = points.transformed(figure.dpi_scale_trans.inverted()).padded(0.1)
+        figure.savefig(image, format="svg", bbox_inches=inches, metadata={"Date": None})
+    svg = image.getvalue().translate(None, NOT_IN_XML)
     return (
-        f'<figure><img src="{source}" width="{100 * size[0]:.0f}" alt="{escape(caption)}">'
+        f'<figure><img src="data:image/svg+xml;base64,{b64encode(svg).decode()}" '
+        f'width="{100 * inches.width:.0f}" alt="{escape(caption)}">'
         f"<figcaption>{escape(caption)}</figcaption></figure>"
     )

@@ -19,6 +19,8 @@ from bayes_sens._results.posterior import Posterior
 from bayes_sens._results.profiles import COLUMNS
 from bayes_sens._results.progress import progress
 
+COSTLY = 50  # Array elements for each draw, beyond which fewer scales are tried.
+
 
 class Stretched(Prior):
     """A prior stretched about the parameters' nulls, and truncated to their supports."""
@@ -81,7 +83,8 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
     problem = posterior.problem
     entangled = bool(problem._informed) or problem._restricted
     if scales is None:
-        scales = [0, 0.25, 0.5, 1, 1.5, 2] if entangled else np.linspace(0, 2, 17).tolist()
+        count = 9 if problem._cost > COSTLY else 17
+        scales = [0, 0.25, 0.5, 1, 1.5, 2] if entangled else np.linspace(0, 2, count).tolist()
     values = np.full((3, len(scales), len(problem.estimands)), np.nan)
     for i, factor in progress(list(enumerate(scales)), "Prior scales", posterior.progressbar):
         try:

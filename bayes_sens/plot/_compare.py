@@ -92,7 +92,8 @@ def compare(
     _write_numbers(ax, numbers, Scale.of(chosen.ratio, *table.loc[chosen.name].iloc[0, 1:3]))
     stated = table.attrs.get("level")
     thin = f"{level_text(stated)} intervals" if stated else "intervals with sampling error"
-    ax.set_title(f"Thin: {thin}. Thick: ranges of the estimate.", size="small", color="0.3")
+    # A stated height spares measuring the axes again at every pass.
+    ax.set_title(f"Thin: {thin}. Thick: ranges of the estimate.", size="small", color="0.3", y=1)
     whole_ticks(ax)
     return ax
 
