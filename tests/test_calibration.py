@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from families import FAMILIES, META, on, people
 from scipy import stats
 from surveys import PLEBISCITE, brd
 
@@ -29,6 +30,46 @@ def test_exact_simulation_based_calibration_of_the_direct_sampler():
     assert "robust_posterior" in repr(result)
     assert len(bs.plot.coverage(result, "nu").containers) == 4
     assert len(bs.plot.ranks(result).lines) == 1
+
+
+@pytest.mark.parametrize("case", ["logistic", "publication"])
+def test_exact_calibration_where_proposals_are_weighed(case):
+    if case == "logistic":
+        problem = bs.MeasurementError("y ~ t + x", people(binary=True), "y", "t", "binomial")
+        priors, rows = {"gamma": pm.Normal.dist(0, 0.1), "beta": pm.Normal.dist(0, 0.6)}, 40
+    else:
+        problem, rows = META["steps"].problem, 6
+        priors = {"selection_ratio": pm.Uniform.dist(1, 10), "pooled": pm.Normal.dist(0.2, 0.3)}
+        priors["tau"] = pm.HalfNormal.dist(0.2)
+    held = {name: parameter.null for name, parameter in problem.parameters.items()}
+    result = bs.calibrate(
+        problem, priors, held, rows=rows, replications=150, draws=100, random_seed=1
+    )
+    assert (result.uniformity()["p_value"] > 0.005).all()
+
+
+@on(FAMILIES)
+def test_every_family_covers(family):
+    priors = {name: pm.Uniform.dist(*span) for name, span in family.ranges.items()}
+    result = bs.calibrate(
+        family.problem, priors, family.ranges, replications=12, draws=100, random_seed=1
+    )
+    table = result.coverage
+    assert (table["replications"] >= 10).all()
+    # Estimands and methods share their data, but each truth has its own.
+    covered = (table["coverage"] * table["replications"]).groupby(level="truth").mean().sum()
+    count = table["replications"].groupby(level="truth").mean().sum()
+    assert covered >= stats.binom.ppf(0.001, round(count), 0.95)
+
+
+def test_a_logistic_posterior_covers_with_few_rows_for_each_coefficient():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(2000, 6)), columns=list("abcdef"))
+    data["y"] = data @ [1.2, 0.6, -0.6, 0.4, 0, 0] > rng.logistic(size=2000)
+    problem = bs.HiddenConfounder("y ~ a + b + c + d + e + f", data, "a", "binomial")
+    held = {"rho": 0, "rho_outcome": 0}
+    result = bs.calibrate(problem, held, rows=50, replications=200, draws=200, random_seed=1)
+    assert (result.coverage["coverage"] >= stats.binom.ppf(0.005, 200, 0.95) / 200).all()
 
 
 def test_it_exposes_wald_limits_in_a_sparse_table_and_the_default_covers():

@@ -1,5 +1,6 @@
 """The engine on small families whose answers are known in closed form."""
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor
@@ -75,6 +76,26 @@ def test_bounds_of_a_linear_bias():
     assert ends(bounds, "effect", "double_variance") == pytest.approx(
         1 + np.array([-1, 1]) * 0.08**0.5 * z
     )
+
+
+def test_the_pointwise_interval_allows_for_a_larger_error_inside_the_range():
+    class Stretched(Toy):
+        def _quantities(self, values):
+            return {
+                "effect": (values["mean"] - 1) * (2 - values["bias"] ** 2) + 0.01 * values["bias"]
+            }
+
+    bounds = Stretched().bounds({"bias": (-1, 1)})
+    assert ends(bounds, "effect", "uncertainty_pointwise")[1] > 0.4 * stats.norm.ppf(0.95)
+
+
+def test_diagnostics_are_arviz_s():
+    block = Shaped(lambda x: 0.7 * x - xp.exp(x))
+    fit = Toy(block=block).fit({"bias": 0}, draws=501, random_seed=1)
+    draws = fit.draws("effect").values
+    expected = [az.rhat(draws), az.ess(draws), az.ess(draws, method="tail", prob=(0.05, 0.95))]
+    expected += [mcse(draws, method="quantile", prob=p) for p in (0.025, 0.975)]
+    np.testing.assert_allclose(fit.diagnose().loc["effect"].iloc[:5], expected, rtol=1e-9)
 
 
 def test_an_unbounded_end_is_infinite_and_an_interior_extreme_is_found():

@@ -283,3 +283,9 @@ def test_long_identifiers_stay_apart(library, stored):
         for own in (data, data.assign(home=(data.home + 10**18).astype(stored)))
     )
     np.testing.assert_allclose(long, short)
+
+
+def test_a_polars_information_is_matched_by_its_headings():
+    complete, incomplete = (pl.DataFrame(np.diag(d), ["b", "a"]) for d in ([4.0, 1], [2, 0.9]))
+    problem = bs.LocalMisspecification({"a": 0, "b": 1}, complete, incomplete, 9)
+    np.testing.assert_allclose(problem.efficiency(), [0.9, 0.5])

@@ -152,3 +152,12 @@ def test_no_grid_beats_the_bounds_of_a_local_misspecification(seed, interval):
     assert_nested_and_unbeaten(
         problem, {"epsilon": tuple(np.sort(rng.normal(0, 0.2, 2)))}, interval
     )
+
+
+@pytest.mark.parametrize("seed", [10, 13, 14])
+def test_copas_limits_have_no_spikes_with_few_studies(seed):
+    family = META["copas"]
+    problem = family.make(family.load().sample(frac=0.6, random_state=seed))
+    grid = problem.sweep({name: np.linspace(*span, 15) for name, span in family.ranges.items()})
+    found = problem.bounds(family.ranges).loc[("effect", "uncertainty"), ["lower", "upper"]]
+    np.testing.assert_allclose(found, [grid["lower"].min(), grid["upper"].max()], atol=1e-3)

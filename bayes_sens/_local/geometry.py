@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -90,6 +91,12 @@ def aligned(argument: str, information: Any, names: list[str]) -> Any:
     """Put a labelled information in the order of the estimates."""
     if isinstance(information, Mapping):
         information = pd.Series(information)
+    if nw.dependencies.is_polars_dataframe(information) and set(information.columns) & set(names):
+        # Without an index, the rows follow the headings.
+        headings = information.columns
+        information = information.to_numpy()
+        if len(information) == len(headings):
+            information = pd.DataFrame(information, headings, headings)
     if not isinstance(information, pd.Series | pd.DataFrame):
         return information
     if all(isinstance(axis, pd.RangeIndex) for axis in information.axes):

@@ -97,9 +97,9 @@ class MeasurementError(Problem):
         self._facts |= frame.facts
 
     def _describe(self, usual: UsualRegression, kind: Any, column: int, watched: int) -> None:
-        outcome = usual.block if usual.clusters is None else usual.block.clustered(usual.clusters)
         self._usual, self._kind, self._watched = usual, kind, watched
         self._error = error = kind(usual, column)
+        outcome = usual.block if usual.clusters is None else usual.block.clustered(usual.clusters)
         self._may_not_exist = isinstance(error, LogisticMisclassification)
         blocks = (outcome, *error.blocks)
         centre = {k: v for b in blocks for k, v in b.unpack(b.solve({}).centre[0]).items()}

@@ -61,7 +61,7 @@ class UsualRegression:
         columns = (design.matrix, design.names, outcome, name)
         labels = (name, *formulas.outcome_columns(frame, formula))
         usual = cls(*columns, binary, counts, clusters, design.terms, design.uses, labels)
-        usual.block  # noqa: B018  Fitting is the last check of the data.
+        usual.factor  # noqa: B018  Its rank is the last check of the design.
         return usual
 
     @cached_property

@@ -70,14 +70,14 @@ class Hazard(Block):
         slope, expected = risk[:, None] * slope, risk * self.baseline.cumulative(own, data.time)
         return data.event[:, None] * log_hazard - slope, expected, slope, hessian
 
-    def _gradient(self, theta: Array) -> Array:
-        scores, expected, _, _ = self._differentiated(theta)
-        return np.append(scores.sum(0), (self.data.event - expected) @ self.covariates)
-
-    def _hessian(self, theta: Array) -> Array:
-        (_, expected, slope, own), x = self._differentiated(theta), self.covariates
+    def _slopes(self, theta: Array, curved: bool = True) -> tuple[Array, Any]:
+        """Return the log likelihood's gradient and, if ``curved``, its Hessian."""
+        (scores, expected, slope, own), x = self._differentiated(theta), self.covariates
+        gradient = np.append(scores.sum(0), (self.data.event - expected) @ x)
+        if not curved:
+            return gradient, None
         mixed = -slope.T @ x
-        return np.block([[own, mixed], [mixed.T, -(x.T * expected) @ x]])
+        return gradient, np.block([[own, mixed], [mixed.T, -(x.T * expected) @ x]])
 
     def _fit(self) -> tuple[Array, Array, float]:
         """Maximise the likelihood, in coordinates where the covariates are white."""
@@ -90,12 +90,9 @@ class Hazard(Block):
             return self._by_row(basis @ z[0, 0]).sum()[None, None]
 
         def derivatives(z: Array, problems: Array) -> tuple[Array, Array, Array]:
-            theta = basis @ z[0]
-            gradient, hessian = (
-                self._gradient(theta) @ basis,
-                basis.T @ self._hessian(theta) @ basis,
-            )
-            return objective(z[None], problems)[0], gradient[None], hessian[None]
+            gradient, hessian = self._slopes(basis @ z[0])
+            height = objective(z[None], problems)[0]
+            return height, gradient[None] @ basis, basis.T @ hessian[None] @ basis
 
         start = np.append(self.baseline.start, np.zeros(len(names)))
         z, loglik, hessian = maximise(objective, start[None], derivatives, tolerance=1e-8, most=80)
@@ -156,7 +153,7 @@ class Hazard(Block):
             return np.zeros(len(self.estimate))
         # The gradient is zero at the estimate, so these add up to its second differences.
         steps = 0.1 * np.vstack([self.root.T, -self.root.T])
-        bend = np.sum([self._gradient(self.estimate + step) for step in steps], axis=0) / 0.1**2
+        bend = sum(self._slopes(self.estimate + step, curved=False)[0] for step in steps) / 0.1**2
         return self.root @ (self.root.T @ bend) / 2
 
     def solve(self, eta: Values) -> Solution:

@@ -175,7 +175,7 @@ def fit(
         return Surface(effect, se, propensity, rows, move).climb(start, tolerance)
 
     x[tried, 0] = _starting_means(effect, se, propensity, point[tried], x[tried])
-    x[tried], height[tried], spread[tried] = climb(x[tried], point[tried], False, 5e-3)
+    x[tried], height[tried], spread[tried] = climb(x[tried], point[tried], False, 1e-4)
 
     # Every peak of the profile that could turn out highest is followed to its top.
     inner = np.pad(height[:, 2:-2], ((0, 0), (1, 1)), constant_values=-np.inf)
