@@ -113,6 +113,14 @@ CASES = [
         ),
     ),
     Case(
+        "weight-function",
+        studies,
+        analysis(bs.meta.WeightFunction(lambda t, x: 1.5 + np.tanh(t / x - 1))),
+        lambda: {"selection_strength": pm.Uniform.dist(0, 1.5)},
+        "effect",
+        (37, 400),
+    ),
+    Case(
         "three-biases",
         studies,
         analysis(COPAS, bs.meta.Confounding("kappa", 0.5), bs.meta.Misclassification(0.5)),
