@@ -104,7 +104,7 @@ class TestLinearMisclassification(Contract):
 
 
 class TestLogisticMisclassification(Contract):
-    priors, fixed, nuts = beta_priors(RATES), RATES, False
+    priors, fixed = beta_priors(RATES), RATES
 
     def make(self):
         return bs.MeasurementError("y ~ w + g", study(binary=True), "w", family="binomial")

@@ -12,10 +12,8 @@ import pandas as pd
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Solution
-from bayes_sens._engine.bounds import Region
+from bayes_sens._engine.edges import EdgedProblem
 from bayes_sens._engine.family import STEP
-from bayes_sens._engine.problem import Problem
-from bayes_sens._engine.search import Spans
 from bayes_sens._engine.terms import Estimand
 from bayes_sens._errors import InputError, check_number, listing
 from bayes_sens._input.columns import token
@@ -30,10 +28,8 @@ from bayes_sens._regression.error_models import (
 from bayes_sens._regression.misclassification import LogisticMisclassification
 from bayes_sens._regression.usual import UsualRegression
 
-NEAR_EDGE = 0.01  # As a share of the distance from the null.
 
-
-class MeasurementError(Problem):
+class MeasurementError(EdgedProblem):
     """A regression's coefficients, had one variable been measured without error.
 
     The variable decides the sensitivity parameters. The outcome has ``gamma``, the slope of its
@@ -101,6 +97,7 @@ class MeasurementError(Problem):
         self._error = error = kind(usual, column)
         outcome = usual.block if usual.clusters is None else usual.block.clustered(usual.clusters)
         self._may_not_exist = isinstance(error, LogisticMisclassification)
+        self._diverges = usual.binary and not isinstance(error, OutcomeError)
         blocks = (outcome, *error.blocks)
         centre = {k: v for b in blocks for k, v in b.unpack(b.solve({}).centre[0]).items()}
         limits = {k: (float(low), float(high)) for k, (low, high) in error.allowed(centre).items()}
@@ -130,94 +127,20 @@ class MeasurementError(Problem):
     def _allowed(self, values: Values) -> Limits:
         return self._error.allowed(values)
 
-    def _feasible(self, values: Values) -> Tensor:
-        return self._error.feasible(values) if len(self.parameters) > 1 else True
-
-    def _exists(self, values: Values) -> Array:
-        """Say whether any error-free data fit these values, allowing for rounding at a limit."""
-        if self._may_not_exist:
-            return ~np.isnan(self._estimand_values(values)[..., 0])
-        with np.errstate(all="ignore"):
-            return np.broadcast_to(self._error.feasible(values), self._batch_shape(values))
+    def _inside(self, values: Values) -> Tensor:
+        return self._error.feasible(values)
 
     def _implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
         return self._error.implied(self._fitted | eta)
 
-    @property
-    def _estimates(self) -> Values:
-        return xp.batched(self._fitted)
-
-    def _towards_null(self, eta: Values, share: Any) -> Values:
-        nulls = {name: p.null for name, p in self.parameters.items()}
-        return {name: nulls[name] + share * (v - nulls[name]) for name, v in eta.items()}
-
-    def _confined(self, values: Values, eta: Values) -> Values:
-        """Also draw back, along the line to the null, what is ruled out only jointly."""
-        eta = super()._confined(values, eta)
-        if len(eta) == 1:
-            return eta
-        share = 1.0 * self._exists(values | eta)
-        for halving in range(1, 1 if self._usual.binary else 13):
-            trial = np.minimum(share + 0.5**halving, 1)
-            share = np.where(self._exists(values | self._towards_null(eta, trial)), trial, share)
-        return self._towards_null(eta, share)
-
-    def _linearise(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:
-        if isinstance(self._error, LogisticMisclassification):
-            errors = {name: v[0, 1:] for name, v in self._perturbed(solutions).items()}
-            pieces = xp.chunks(len(next(iter(eta.values()))), self._cost * len(self.estimands))
-            with np.errstate(all="ignore"):
-                parts = [
-                    self._error.linearise(self._estimates, xp.take(eta, piece), errors)
-                    for piece in pieces
-                ]
-            estimate, change = (np.concatenate(part) for part in zip(*parts, strict=True))
-            root = np.subtract(*np.split(change, 2, axis=-1)) / (2 * STEP)
-        else:
-            with np.errstate(invalid="ignore"):
-                estimate, root = super()._linearise(eta, solutions)
-            estimate[~self._exists(self._estimates | eta)] = np.nan
-        # Beside a pole, a step of the differences can cross it.
-        root = np.where(np.isnan(root), np.inf, root)
-        return estimate, np.where(np.isnan(estimate)[..., None], np.nan, root)
-
-    def _region(self, stated: Spans, level: float, interval: str) -> Region:
-        """Open the ends that lie where a logistic regression's estimates cease to exist."""
-        region = super()._region(stated, level, interval)
-        if np.isnan(region.ignorance).all():
-            raise InputError(f"The data rule out every combination in the ranges {stated}.")
-        box = region.box
-        if not (self._usual.binary and box.free and self._allowed(self._fitted)):
-            return region
-        eta, count = box.at(region.extremes.reshape(-1, len(box.free))), len(self.estimands)
-        beyond, within = (
-            {k: np.clip(v, *box.spans[k]) for k, v in self._towards_null(eta, share).items()}
-            for share in (1 + NEAR_EDGE, 1 - NEAR_EDGE)
-        )
-        at_edge = ~self._exists(self._estimates | beyond).reshape(2, count)
-        if not at_edge.any():
-            return region
-        inner = self._point(within).estimate.reshape(2, count, count).diagonal(axis1=1, axis2=2)
-        moving = ~(np.abs(region.ignorance - inner) <= 1e-3 * self._point(self._nulls(1)).se)
-        endless = np.repeat([[-np.inf], [np.inf]], count, axis=1)
-        return replace(
-            region,
-            ignorance=np.where(at_edge & moving, endless, region.ignorance),
-            pointwise=np.where(at_edge & moving, endless, region.pointwise),
-            uncertainty=endless,
-            notes=(*region.notes, "The ranges reach values at which no finite estimate exists."),
-        )
-
-    def _opened(self, values: Values, ends: Array) -> Array:
-        """Let each draw of a logistic regression run to infinity in the way that it starts."""
-        if not (self._usual.binary and self._allowed(self._fitted)):
-            return ends
-        nulls, beta = self._nulls(1), values["beta"]
-        rounding = 1e-7 * beta.std(0)
-        for name, (low, _) in self._allowed(values).items():
-            change = self._estimand_values(values | nulls | {name: 1 - 0.2 * (1 - low)}) - beta
-            ends[0][~(change >= -rounding)], ends[1][~(change <= rounding)] = -np.inf, np.inf
-        return ends
+    def _slopes(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:
+        if not isinstance(self._error, LogisticMisclassification):
+            return super()._slopes(eta, solutions)
+        errors = {name: v[0, 1:] for name, v in self._perturbed(solutions).items()}
+        pieces = xp.chunks(len(next(iter(eta.values()))), self._cost * len(self.estimands))
+        parts = [self._error.linearise(self._estimates, xp.take(eta, p), errors) for p in pieces]
+        estimate, change = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return estimate, np.subtract(*np.split(change, 2, axis=-1)) / (2 * STEP)
 
     def local(self, error_sd: float | None = None) -> Any:
         """Restate error in a linear model's outcome as a local misspecification.

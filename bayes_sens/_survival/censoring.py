@@ -10,8 +10,6 @@ import xarray as xr
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Noise
-from bayes_sens._engine.family import STEP
-from bayes_sens._engine.intervals import default_limits, wald_limits
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand, Parameter, Point
 from bayes_sens._input.frames import Frame
@@ -19,9 +17,10 @@ from bayes_sens._results.table import Table
 from bayes_sens._survival.baselines import choose_baseline
 from bayes_sens._survival.completion import Completion
 from bayes_sens._survival.curves import survival_curves
+from bayes_sens._survival.efficiency import complete_and_observed
 from bayes_sens._survival.followup import FollowUp, read_follow_up
 from bayes_sens._survival.hazard import Hazard
-from bayes_sens._survival.limits import difference_limits
+from bayes_sens._survival.limits import least_dof, survival_limits
 
 
 class Censoring(Problem):
@@ -102,7 +101,7 @@ class Censoring(Problem):
             parameters=_parameters(people),
             estimands=_estimands(people, self._measures),
             rows=len(people.time),
-            dof=max(self._sizes.min() - 1, 1),
+            dof=least_dof(self._sizes),
             cost=self._completion.cost,
         )
 
@@ -164,33 +163,9 @@ class Censoring(Problem):
         return named
 
     def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
-        estimate, se, names = point.estimate, point.se, list(self._estimands)
         if interval == "wald":
-            return wald_limits(estimate, se, level)
-        sizes, levels = np.full(len(names), self._rows), self._people.levels
-        places = {m: [names.index(f"{m}[{name}]") for name in levels] for m in self._measures}
-        for arms in places.values():
-            sizes[arms] = self._sizes[: len(arms)]
-        # Modelling the censored can never be worth more than having seen them.
-        proportions, se = [names.index("survival"), *places["survival"]], se.copy()
-        p = estimate[..., proportions]
-        se[..., proportions] = np.maximum(
-            se[..., proportions], np.sqrt((p - p * p).clip(0) / sizes[proportions])
-        )
-        estimands, level = list(self._estimands.values()), np.broadcast_to(level, estimate.shape)
-        lower, upper = default_limits(estimands, estimate, se, level, self._dof, sizes)
-        for measure in self._measures[:2] if levels else ():
-            at, pair = names.index(f"{measure}_difference"), places[measure][:2]
-            top = estimands[at].support[1]
-            arms = point.se[..., pair]
-            twice_covariance = (arms**2).sum(-1) - point.se[..., at] ** 2
-            correlation = (
-                twice_covariance / (2 * arms.prod(-1) + 1e-9 * (arms**2).sum(-1) + 1e-300)
-            ).clip(-1, 1)
-            shares, errors = estimate[..., pair] / top, se[..., pair] / top
-            limits = difference_limits(shares, errors, correlation, level[..., at], sizes[pair])
-            lower[..., at], upper[..., at] = top * limits[0], top * limits[1]
-        return lower, upper
+            return super()._limits(point, level, interval)
+        return survival_limits(self._estimands, self._people.levels, self._sizes, point, level)
 
     def _worst_case(self) -> Array | None:
         eta = {
@@ -201,34 +176,7 @@ class Censoring(Problem):
         return np.array([corners.min(0), corners.max(0)])
 
     def _local_covariances(self) -> tuple[Array, Array] | None:
-        # With complete data, `survival` and `rmst` would be plain averages. They lose the variance
-        # of the unseen outcomes, and that of the hazard model which stands in for them.
-        nulls, hazard = self._nulls(1), self._hazard
-        solutions = [block.solve(nulls) for block in self._blocks]
-        root = self._linearise(nulls, solutions)[1][0]
-        values = self._perturbed(solutions) | {name: v[:, None] for name, v in nulls.items()}
-        own_rows, size = self._stack(self._quantities(values, noisy=False))[0], len(hazard.root)
-        model = (own_rows[1 : 1 + size] - own_rows[1 + root.shape[1] :][:size]).T / (2 * STEP)
-        sampling = ((root[:, :size] - model) ** 2).sum(1) + (root[:, size:] ** 2).sum(1)
-        unseen = np.zeros(len(root))
-        for arm, count in enumerate(self._sizes):
-            errors = np.zeros((len(self._sizes), len(self._measures)))
-            errors[arm, :2] = np.sqrt(self._completion.unseen_variance(arm) / count)
-            with np.errstate(divide="ignore"):
-                unseen += self._stack(self._named(list(errors), self._sizes / self._rows)) ** 2
-        complete, total = sampling + unseen, sampling + 2 * unseen + (model**2).sum(1)
-        if rates := [i for i, name in enumerate(self._estimands) if name.startswith("rate")]:
-            # The rate rests on the model alone, in which every complete row would be one event.
-            design = (
-                np.column_stack([np.ones(len(hazard.covariates)), hazard.covariates]) @ hazard.root
-            )
-            gradient = model[rates].T
-            known = (gradient * np.linalg.solve(design.T @ design, gradient)).sum(0)
-            complete[rates] = sampling[rates] + known
-            total[rates] = sampling[rates] + (gradient**2).sum(0)
-        efficiency = np.divide(complete, total, np.ones(len(root)), where=total > 0).clip(0, 1)
-        shrunk = np.sqrt(efficiency)[:, None] * root
-        return shrunk @ shrunk.T, root @ root.T
+        return complete_and_observed(self)
 
     def _remarks(self) -> list[str]:
         people, remarks = self._people, []

@@ -1,9 +1,46 @@
-"""Small-sample confidence limits for a difference of two bounded means."""
+"""Small-sample confidence limits for survival in each arm, and for the difference of two arms."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.intervals import critical_value
+from bayes_sens._engine.intervals import critical_value, default_limits
+from bayes_sens._engine.terms import Estimand, Point
+
+
+def least_dof(sizes: Array) -> int:
+    """Return the degrees of freedom of the smallest arm."""
+    return max(sizes.min() - 1, 1)
+
+
+def survival_limits(
+    estimands: Mapping[str, Estimand], levels: Sequence[Any], sizes: Array, point: Point, level: Any
+) -> tuple[Array, Array]:
+    """Return the default limits of every estimand, given the arms' names and sizes."""
+    estimate, se, names = point.estimate, point.se.copy(), list(estimands)
+    measures = [name for name in ("survival", "rmst", "rate") if name in names]
+    places = {m: [names.index(f"{m}[{name}]") for name in levels] for m in measures}
+    people, level = np.full(len(names), sizes.sum()), np.broadcast_to(level, estimate.shape)
+    for arms in places.values():
+        people[arms] = sizes[: len(arms)]
+    # Modelling the censored can never be worth more than having seen them.
+    shares = [names.index("survival"), *places["survival"]]
+    p = estimate[..., shares]
+    se[..., shares] = np.maximum(se[..., shares], np.sqrt((p - p * p).clip(0) / people[shares]))
+    lower, upper = default_limits(
+        [*estimands.values()], estimate, se, level, least_dof(sizes), people
+    )
+    for measure in measures[:2] if levels else ():
+        at, pair = names.index(f"{measure}_difference"), places[measure][:2]
+        top, arms = estimands[measure].support[1], point.se[..., pair]
+        squares = (arms**2).sum(-1)
+        correlation = (squares - se[..., at] ** 2) / (2 * arms.prod(-1) + 1e-9 * squares + 1e-300)
+        scaled = estimate[..., pair] / top, se[..., pair] / top, correlation.clip(-1, 1)
+        limits = difference_limits(*scaled, level[..., at], people[pair])
+        lower[..., at], upper[..., at] = top * limits
+    return lower, upper
 
 
 def difference_limits(
