@@ -84,15 +84,21 @@ class Averages(Noise):
             self._loadings.append(kept_loadings)
             self._known.append(terms[members[~varies]].T @ loadings[~varies])
 
+    def departure(self, values: Values) -> tuple[Tensor, Tensor]:
+        """Return the model's whitened error, and a switch for corrections to the posterior.
+
+        The switch is zero and flat at the estimate, and averages one over the posterior.
+        """
+        whitened = xp.dot(self._model.pack(values) - self._centre, self._whitener)
+        return whitened, -xp.expm1(-(whitened**2).sum(-1)) / (1 - 3 ** (-len(self._drift) / 2))
+
     def scores(self, values: Values) -> list[Tensor]:
         """Return, for each group, the sources of error on which its rows load.
 
         Two small-sample corrections leave estimates and standard errors alone: over the posterior
         the error keeps a mean of zero, and it widens as Student's distribution would.
         """
-        whitened = xp.dot(self._model.pack(values) - self._centre, self._whitener)
-        # This is zero and flat at the estimate, and averages one over the posterior.
-        away = -xp.expm1(-(whitened**2).sum(-1)) / (1 - 3 ** (-len(self._drift) / 2))
+        whitened, away = self.departure(values)
         centred = whitened - xp.column(away) * self._drift
         scores = xp.concatenate([centred, values[self.name]], axis=-1)
         return [scores * xp.column(1 + away * (1.5 / size)) for size in self._sizes]

@@ -63,13 +63,18 @@ class Piecewise(Baseline):
         self.cost = 3
         shown = ", ".join(f"{cut:g}" for cut in cuts)
         self.description = f"piecewise constant, cut at {shown}" if shown else "exponential"
-        events = np.bincount(np.searchsorted(cuts, time[event]), minlength=len(labels))
+        self._labels = labels
+        self.start = np.log(self.events(time[event]) / self.exposure(time).sum(1))
+
+    def events(self, times: Array) -> Array:
+        """Count the events in each piece, which must have some."""
+        events = np.bincount(np.searchsorted(self.cuts, times), minlength=len(self._labels))
         if not events.all():
             raise InputError(
-                f"There are no events from {labels[events.argmin()]}, so the hazard there cannot "
-                "be fitted. Give fewer cuts."
+                f"There are no events from {self._labels[events.argmin()]}, so the hazard there "
+                "cannot be fitted. Give fewer cuts."
             )
-        self.start = np.log(events / self.exposure(time).sum(1))
+        return events
 
     def exposure(self, time: Array) -> Array:
         """Return the time spent in each piece, as (piece, person)."""

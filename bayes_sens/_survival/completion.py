@@ -1,5 +1,6 @@
 """Each arm's averages over the completed data: what was seen counts, and the rest is modelled."""
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -102,13 +103,27 @@ class Completion:
         horizon = self.hazard.data.horizon
         known, tops = (0, len(GRID), None), (1.0, horizon, np.inf)
         means = [self.averages.mean(t, arm, scores, known[i], tops[i]) for i, t in enumerate(terms)]
+        if scores is None:
+            return means
+        if self.lifetime:
+            means[2] = means[2] * xp.exp(-self.averages.departure(values)[1] * self._convexity[arm])
         # An outcome that nobody was seen to have gets Jeffreys's half of a person. Its weight is
         # zero and flat at the estimate, so only the posterior changes.
-        for alive in np.flatnonzero(self._unseen[arm]) if scores is not None else ():
+        for alive in np.flatnonzero(self._unseen[arm]):
             weight = values["unseen_noise"][..., 2 * arm + alive] ** 2 / (2 * self._sizes[arm])
             for i, own in enumerate((alive, horizon * (1 + alive) / 2)):
                 means[i] = (means[i] + weight * own) / (1 + weight)
         return means
+
+    @cached_property
+    def _convexity(self) -> list[float]:
+        """How far error in the hazard ratios raises each arm's posterior log mean lifetime."""
+        hazard, found = self.hazard, []
+        for rows in hazard.data.members:
+            shares = 1 / hazard.risk(hazard.estimate, rows)
+            shares, errors = shares / shares.sum(), hazard.covariates[rows] @ hazard.root[1:]
+            found.append(float(shares @ ((errors - shares @ errors) ** 2).sum(1)))
+        return found
 
     def unseen_variance(self, arm: int) -> Array:
         """Return the mean variance, given what was observed, of one person's first two terms."""

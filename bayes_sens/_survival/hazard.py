@@ -32,6 +32,7 @@ class Hazard(Block):
     def __init__(self, data: FollowUp, baseline: Baseline, origin: Array) -> None:
         self.data, self.baseline, self.origin = data, baseline, origin
         self.covariates, self.split = data.covariates - origin, len(baseline.start)
+        self._reduce()
         self.estimate, self.root, self.loglik = self._fit()
         labels = baseline.variables | ({"log_hazard_ratio": data.names} if data.names else {})
         dimensions = {"log_baseline": "piece", "log_hazard_ratio": "covariate"}
@@ -45,7 +46,6 @@ class Hazard(Block):
             )
             start += variables[-1].size
         self.variables = tuple(variables)
-        self._reduce()
 
     def risk(self, theta: Tensor, rows: Any = slice(None), shift: Tensor = 0.0) -> Tensor:
         """Return some people's hazards relative to the baseline, times ``exp(shift)``."""
@@ -118,8 +118,7 @@ class Hazard(Block):
         time, event, baseline = self.data.time, self.data.event, self.baseline
         if isinstance(baseline, Piecewise):
             keys, exposure = self.covariates, baseline.exposure(time).T
-            pieces = np.searchsorted(baseline.cuts, time[event])
-            own = np.bincount(pieces, minlength=self.split)
+            own = baseline.events(time[event])
             self._constant = 0.0
         else:
             assert isinstance(baseline, Weibull)
