@@ -1,8 +1,8 @@
 """Time bayes_sens beside plain PyMC and its peers, and print Markdown tables.
 
 calls  every public call at a textbook size, a large one and a tenth of it, with peak memory
-warm   effective draws per second on a further problem, in a process that has already done one
-cold   the wait for a first answer, in a new process with an empty compile cache
+pymc   against plain PyMC: the wait for a first answer in a new process with an empty compile
+       cache, and then effective draws per second on further problems
 peers  the same job in another tool
 """
 
@@ -16,6 +16,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -25,10 +26,6 @@ sys.path.insert(0, str(ROOT))
 
 from benchmarks.calls import chosen_calls  # noqa: E402
 from benchmarks.output import header, number, row  # noqa: E402
-
-
-class JobError(Exception):
-    """A measurement that crashed or ran out of time."""
 
 
 def discover():
@@ -56,8 +53,8 @@ class Runner:
     def __init__(self, options):
         self.options, self.failures = options, 0
 
-    def launch(self, job, module, case, stream=False, **arguments):
-        """Run a job with an empty compile cache; return its result and the seconds it lasted."""
+    def measure(self, job, module, case, stream=False, **arguments):
+        """Run a job with an empty compile cache. Return its results, and any ``failure``."""
         arguments |= {"seed": self.options.seed}
         command = [sys.executable, "-m", "benchmarks.worker", job, module, case.name]
         with tempfile.TemporaryDirectory() as cache:
@@ -66,33 +63,26 @@ class Runner:
                 "NUMBA_CACHE_DIR": cache,
                 "MPLBACKEND": "agg",
             }
-            result, start = Path(cache, "result.json"), time.perf_counter()
+            results, failure = Path(cache, "results.json"), None
+            results.write_text("{}")
             try:
-                done = subprocess.run(
-                    [*command, json.dumps(arguments), result],
+                subprocess.run(
+                    [*command, json.dumps(arguments), results],
                     cwd=ROOT,
                     env=environment,
                     stdout=None if stream else subprocess.DEVNULL,
                     stderr=subprocess.PIPE,
                     text=True,
                     timeout=self.options.timeout,
+                    check=True,
                 )
             except subprocess.TimeoutExpired:
-                raise JobError(f"stopped after {self.options.timeout:g} s") from None
-            seconds = time.perf_counter() - start
-            if done.returncode:
-                print(done.stderr, file=sys.stderr)
-                raise JobError(f"failed with exit code {done.returncode}")
-            return json.loads(result.read_text()), seconds
-
-    def measure(self, job, module, case, **arguments):
-        """Return a job's result, with ``lasted``; or only ``failure``, in words."""
-        try:
-            result, seconds = self.launch(job, module, case, **arguments)
-        except JobError as error:
-            self.failures += 1
-            return {"failure": str(error)}
-        return result | {"lasted": seconds}
+                failure = f"stopped after {self.options.timeout:g} s"
+            except subprocess.CalledProcessError as error:
+                print(error.stderr, file=sys.stderr)
+                failure = f"failed with exit code {error.returncode}"
+            self.failures += bool(failure)
+            return json.loads(results.read_text()) | ({"failure": failure} if failure else {})
 
     def calls(self, cases):
         print("Seconds for each call on a fresh problem or fit, so that nothing is cached.")
@@ -119,52 +109,34 @@ class Runner:
                 f"\nThe process {result['failure']}.\n" if "failure" in result else "", flush=True
             )
 
-    def _pairs(self, job, cases, **arguments):
-        for module, case in cases:
-            for size in chosen_sizes(case.by_hand_sizes, self.options.size):
-                ours = self.measure(job, module, case, side="ours", size=size, **arguments)
-                if self.options.ours_only:
-                    yield case, size, ours, {"failure": "not run"}
-                else:
-                    hand = self.measure(job, module, case, side="hand", size=size, **arguments)
-                    yield case, size, ours, hand
-
-    def warm(self, cases):
+    def pymc(self, cases):
         print("Ours is construction, `fit`, `idata` and `diagnose()`. By hand is the model,")
-        print(
-            "`pm.sample` and the same diagnostics. ESS is the estimand's bulk ESS. The ratios are"
-        )
-        print("of ESS per second: with compiling counted, and against NUTS's sampling alone.\n")
+        print("`pm.sample` and the estimand's diagnostics. A first result counts from starting")
+        print("Python, with bytecode cached, and its ratio is of waits. The others are of bulk ESS")
+        print("per second: with compiling counted, and against NUTS's sampling alone.\n")
         header(
-            "Case", "Size", "Ours s", "In diagnose s", "ESS", "By hand s", "Sampling s",
-            "ESS by hand", "Ratio", "Ratio, sampling alone", "Notes",
+            "Case", "Size", "Ours s", "ESS", "By hand s", "Sampling s", "ESS by hand",
+            "Ratio", "Ratio, sampling alone", "Notes",
         )  # fmt: skip
-        for case, size, ours, hand in self._pairs("warm", cases, repeats=self.options.repeats):
-            rate = _ratio(ours.get("ess"), ours.get("seconds"))
-            ratios = [
-                _ratio(rate, _ratio(hand.get("ess"), hand.get(key)))
-                for key in ("seconds", "sampling")
-            ]
-            figures = [ours.get(key) for key in ("seconds", "checking", "ess")]
-            figures += [hand.get(key) for key in ("seconds", "sampling", "ess")]
-            row(case.name, f"{size:,}", *map(number, figures + ratios), _notes(ours, hand))
+        plain = {}  # Cases may share a model written by hand.
+        for module, case in cases:
+            if not (sizes := chosen_sizes(case.by_hand_sizes, self.options.size)):
+                continue
+            run = partial(self.measure, "versus", module, case, sizes=sizes)
+            ours = run(side="ours", repeats=self.options.repeats, started=time.time())
+            if case.by_hand not in plain and not self.options.ours_only:
+                plain[case.by_hand] = run(side="hand", repeats=1, started=time.time())
+            for key in ["first", *map(str, sizes)]:
+                size = f"{sizes[0]:,}, first result" if key == "first" else f"{int(key):,}"
+                sides = [
+                    side.get(key, {"failure": side.get("failure", "not run")})
+                    for side in (ours, plain.get(case.by_hand, {}))
+                ]
+                row(case.name, size, *_comparison(*sides, key == "first"), _notes(*sides))
         print()
         for _, case in cases:
             if case.by_hand_sizes and case.difference:
                 print(f"- {case.name}, by hand: {case.difference}")
-
-    def cold(self, cases):
-        print("From starting Python to checked draws, with bytecode cached and nothing compiled.\n")
-        header(
-            "Case", "Size", "Ours s", "ESS", "By hand s", "ESS by hand",
-            "Ratio of waits", "Ratio of ESS per second", "Notes",
-        )  # fmt: skip
-        for case, size, ours, hand in self._pairs("cold", cases):
-            waits = [r["lasted"] - r["uncounted"] if "lasted" in r else None for r in (ours, hand)]
-            rates = _ratio(ours.get("ess"), waits[0]), _ratio(hand.get("ess"), waits[1])
-            figures = [waits[0], ours.get("ess"), waits[1], hand.get("ess")]
-            figures += [_ratio(waits[1], waits[0]), _ratio(*rates)]
-            row(case.name, f"{size:,}", *map(number, figures), _notes(ours, hand))
 
     def peers(self, cases):
         print("Neither side's time includes starting up or loading its libraries.\n")
@@ -183,6 +155,15 @@ class Runner:
 
 def _ratio(top, bottom):
     return top / bottom if top and bottom else None
+
+
+def _comparison(ours, hand, first):
+    rate = _ratio(ours.get("ess"), ours.get("seconds"))
+    ratios = [_ratio(rate, _ratio(hand.get("ess"), hand.get(k))) for k in ("seconds", "sampling")]
+    if first:
+        ratios = [_ratio(hand.get("seconds"), ours.get("seconds")), None]
+    figures = [*map(ours.get, ("seconds", "ess")), *map(hand.get, ("seconds", "sampling", "ess"))]
+    return map(number, figures + ratios)
 
 
 def _notes(ours, hand):
@@ -209,7 +190,7 @@ def size_argument(word):
 
 
 def main():
-    sections = ["calls", "warm", "cold", "peers"]
+    sections = ["calls", "pymc", "peers"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -242,7 +223,7 @@ def main():
             peers = "; ".join(dict.fromkeys(peer.name for peer in case.peers))
             row(case.name, module, case.sizes, case.by_hand_sizes or "", peers)
         return 0
-    if "cold" in (options.section or sections):
+    if "pymc" in (options.section or sections):
         # This writes bytecode even under PYTHONDONTWRITEBYTECODE, as an installer would.
         for folder in (ROOT / "bayes_sens", ROOT / "benchmarks", sysconfig.get_path("purelib")):
             compileall.compile_dir(folder, quiet=2)

@@ -36,10 +36,8 @@ def repeated(measure, repeats):
 def ours(case, data, seed):
     fit = case.problem(data).fit(case.priors(), random_seed=seed, progressbar=False)
     stats = fit.idata["sample_stats"]
-    checking, table = timed(fit.diagnose)
-    checks = table.loc[case.estimand]
+    checks = fit.diagnose().loc[case.estimand]
     return {
-        "checking": checking,
         "ess": float(checks["ess_bulk"]),
         "r_hat": float(checks["r_hat"]),
         "divergences": int(stats["diverging"].sum()),
@@ -47,7 +45,7 @@ def ours(case, data, seed):
     }
 
 
-def by_hand(case, data, seed, **options):
+def by_hand(case, data, seed):
     import arviz as az
     import pymc as pm
 
@@ -62,7 +60,6 @@ def by_hand(case, data, seed, **options):
         random_seed=seed,
         quiet=True,
         compute_convergence_checks=False,
-        **options,
     )
     checks = az.summary(trace, var_names=["effect"], kind="diagnostics").iloc[0]
     return {
@@ -73,26 +70,19 @@ def by_hand(case, data, seed, **options):
     }
 
 
-def warm(module, name, side, size, seed, repeats):
-    case = load(module, name)
-    first = case.data(min(case.by_hand_sizes), seed + 1000)
-    if side == "hand":
-        by_hand(case, first, seed, draws=50, tune=50)
-        seconds, result = timed(by_hand, case, case.data(size, seed), seed)
-        return result | {"seconds": seconds}
-    ours(case, first, seed)
-    runs = [timed(ours, case, case.data(size, seed), seed + i) for i in range(repeats)]
-    seconds, result = sorted(runs, key=lambda run: run[1]["ess"] / run[0])[(repeats - 1) // 2]
-    return result | {"seconds": seconds}
-
-
-def cold(module, name, side, size, seed):
+def versus(module, name, side, sizes, seed, repeats, started):
+    """Yield the wait for this process's first result, then a further problem of each size."""
     import_module("pymc")
     loading, case = timed(load, module, name)
-    simulating, data = timed(case.data, size, seed)
-    if side == "hand":  # Loading the case imports our package, which this side does not need.
-        return by_hand(case, data, seed) | {"uncounted": loading + simulating}
-    return ours(case, data, seed) | {"uncounted": simulating}
+    simulating, data = timed(case.data, sizes[0], seed + 1000)
+    # Loading the case imports our package, which the plain model does not need.
+    analyse, uncounted = (by_hand, loading + simulating) if side == "hand" else (ours, simulating)
+    yield "first", analyse(case, data, seed) | {"seconds": time.time() - started - uncounted}
+    for size in sizes:
+        data = case.data(size, seed)
+        runs = [timed(analyse, case, data, seed + i) for i in range(repeats)]
+        seconds, result = sorted(runs, key=lambda run: run[1]["ess"] / run[0])[(repeats - 1) // 2]
+        yield str(size), result | {"seconds": seconds}
 
 
 def peer(module, name, index, seed, repeats):
@@ -100,19 +90,19 @@ def peer(module, name, index, seed, repeats):
     other = case.peers[index]
     data = case.data(other.size, seed)
     other.ours(data)
-    return {
-        "ours": repeated(lambda: timed(other.ours, data)[0], repeats),
-        "theirs": repeated(lambda: other.theirs(data), repeats),
-    }
+    yield "ours", repeated(lambda: timed(other.ours, data)[0], repeats)
+    yield "theirs", repeated(lambda: other.theirs(data), repeats)
 
 
 def calls(module, name, **options):
     from benchmarks.calls import time_calls
 
-    return {"failed_calls": time_calls(load(module, name), **options)}
+    yield "failed_calls", time_calls(load(module, name), **options)
 
 
 if __name__ == "__main__":
     job, module, name, arguments, destination = sys.argv[1:]
-    measure = {"calls": calls, "warm": warm, "cold": cold, "peer": peer}[job]
-    Path(destination).write_text(json.dumps(measure(module, name, **json.loads(arguments))))
+    measure, results = {"calls": calls, "versus": versus, "peer": peer}[job], {}
+    for key, result in measure(module, name, **json.loads(arguments)):
+        results[key] = result
+        Path(destination).write_text(json.dumps(results))  # Kept even if the rest is stopped.
