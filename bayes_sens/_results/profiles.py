@@ -7,7 +7,7 @@ any estimand and any threshold.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import product
+from itertools import cycle, islice, product
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ["estimate", "lower", "upper"]
 PROBABILITIES = np.linspace(0, 1, 1001)
+POOL = 2**14  # Prior draws, from which fewer are chosen evenly.
 JOINT_POINTS = {0: 1, 1: 129, 2: 33, 3: 9, 4: 5}  # Along each axis, by the number of axes.
 
 
@@ -126,14 +127,26 @@ def prior_summary(posterior: Posterior) -> xr.Dataset:
 
 def under_prior(posterior: Posterior, level: float, interval: str) -> xr.Dataset:
     """Tabulate the estimates at draws from the prior; NaN where the data rule a draw out."""
-    problem, draws = posterior.problem, posterior.finding(prior_summary)["draws"]
-    costly = bool(set(problem._informed) & set(posterior.priors.varying))
-    count = 500 if costly else int(np.clip(2e6 / (problem._width * problem._cost), 500, 4000))
-    eta = problem._nulls(count)
-    eta |= dict(zip(draws["parameter"].values.tolist(), draws.values[:, :count], strict=True))
+    problem, priors = posterior.problem, posterior.priors
+    costly = bool(set(problem._informed) & set(priors.varying))
+    count = 500 if costly else np.clip(2e6 / (problem._width * problem._cost), 500, 4000)
+    # In few dimensions, a quarter as many stratified draws are as accurate as independent ones.
+    splits = round(np.log2(count)) - 2 * (len(priors.varying) <= 3)
+    pool = priors.draw(priors.stated, posterior.rng("under prior"), POOL)
+    chosen = _stratified([pool[name] for name in priors.varying], splits)
+    eta = problem._nulls(len(chosen)) | {name: v[chosen] for name, v in pool.items()}
     coords = {"column": COLUMNS, "estimand": list(problem.estimands)}
     values = _estimates(problem, eta, level, interval)
     return xr.Dataset({"values": (("column", "draw", "estimand"), values)}, coords)
+
+
+def _stratified(columns: list[Array], splits: int) -> Array:
+    """Halve some draws at the median of each column in turn, and pick one from every cell."""
+    cells = np.arange(len(columns[0]))[None]
+    for column in islice(cycle(columns), splits):
+        half = cells.shape[1] // 2
+        cells = np.take_along_axis(cells, column[cells].argpartition(half), 1).reshape(-1, half)
+    return cells.min(1)
 
 
 def implied_by(problem: Problem, priors: PriorSet, rng: np.random.Generator) -> xr.Dataset:

@@ -35,26 +35,32 @@ def _by_swapping(posterior: Posterior) -> tuple[Array, Array]:
     rng, own = posterior.rng("ignorance"), posterior.estimands
     eta = {name: posterior.values[name] for name in problem.parameters}
 
-    def pick(values: Values, rows: Array) -> Values:
-        return {name: v[rows] for name, v in values.items()}
-
-    # Where the data limit a parameter, a partner must allow it.
-    rows, waiting = np.arange(len(own)), np.arange(len(own))
-    partner = rows.copy()
-    for _ in range(200):
-        offered = rng.permutation(len(own))[: len(waiting)]
-        allowed = problem._is_allowed(pick(identified, offered) | pick(eta, waiting))
-        allowed = np.broadcast_to(allowed, waiting.shape)
-        partner[waiting[allowed]], waiting = offered[allowed], waiting[~allowed]
-        if not len(waiting):
-            break
-    swapped = problem._estimand_values(pick(identified, partner) | eta)
+    partner = _partners(posterior, eta, rng) if problem._restricted else rng.permutation(len(own))
+    swapped = problem._estimand_values(_pick(identified, partner) | eta)
     within = ((own - swapped) ** 2).mean(0) / 2
     if problem._restricted:
         return within, np.maximum(own.var(0) - within, 0)
-    reshuffled = problem._estimand_values(identified | pick(eta, rng.permutation(len(own))))
+    reshuffled = problem._estimand_values(identified | _pick(eta, rng.permutation(len(own))))
     between = ((own - reshuffled) * (swapped - own[partner])).mean(0)
     return within, np.maximum(between, 0)
+
+
+def _partners(posterior: Posterior, eta: Values, rng: np.random.Generator) -> Array:
+    """Find for each draw another whose variables allow its parameters."""
+    count = len(posterior.estimands)
+    partner, waiting = np.arange(count), np.arange(count)
+    for _ in range(200):
+        offered = rng.permutation(count)[: len(waiting)]
+        pairs = _pick(posterior.identified, offered) | _pick(eta, waiting)
+        allowed = np.broadcast_to(posterior.problem._is_allowed(pairs), waiting.shape)
+        partner[waiting[allowed]], waiting = offered[allowed], waiting[~allowed]
+        if not len(waiting):
+            break
+    return partner
+
+
+def _pick(values: Values, rows: Array) -> Values:
+    return {name: v[rows] for name, v in values.items()}
 
 
 def explained_variance(posterior: Posterior, names: list[str]) -> Array:
