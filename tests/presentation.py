@@ -1,6 +1,7 @@
 """What every family's fits can say and show. The class needs the fixtures `problem` and `fit`."""
 
 from html import escape
+from itertools import islice
 
 import arviz as az
 import matplotlib as mpl
@@ -82,6 +83,14 @@ class Presentation:
         assert fit.explain()._repr_html_() in page
         assert "data:image/svg+xml;base64," in page
         assert dict(mpl.rcParams) == settings
+
+    @pytest.mark.parametrize("plot", [az.plot_rank, az.plot_ess, az.plot_pair, az.plot_forest])
+    def test_arviz_plots_an_estimand_beside_another_variable(self, fit, plot):
+        varying = (name for name, v in fit.idata["posterior"].data_vars.items() if np.ptp(v.values))
+        posterior = fit.idata["posterior"].to_dataset()[list(islice(varying, 2))]
+        few = posterior.head(dict.fromkeys(posterior.dims, 1) | {"chain": 2, "draw": 200})
+        figure = plot(xr.DataTree.from_dict({"posterior": few})).viz["figure"].item()
+        assert any(ax.has_data() for ax in figure.axes)
 
     @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
     def test_loo_and_predictive_checks_work_where_there_are_observations(self, problem, fit):

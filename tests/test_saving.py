@@ -6,8 +6,10 @@ of 100 draws and seed 1. Later releases must go on reading it: never write it ag
 
 import subprocess
 import sys
+from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -120,6 +122,11 @@ def test_users_text_stays_text_and_the_report_stands_alone(tmp_path):
         assert "script" not in page.tags
         assert names[0] in page.text
         assert all(link.startswith("data:") for link in page.links)
+    pictures = [
+        ElementTree.fromstring(b64decode(link.split(",")[1])) for link in Page(report).links
+    ]
+    assert names[0] in "".join(pictures[0].itertext())
+    assert not any(part.tag.endswith("script") for picture in pictures for part in picture.iter())
     assert all(
         word in Page(report).text for word in ("12345", pm.__version__, "r_hat", "(default)")
     )

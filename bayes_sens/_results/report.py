@@ -139,6 +139,7 @@ def _figure(caption: str, draw: Callable[..., object], size: tuple[float, float]
     """
     figure, image = Figure(figsize=size, dpi=72), BytesIO()
     FigureCanvasSVG(figure)
+    figure.set_layout_engine("none")
     ax = figure.add_axes((0, 0, 1, 1))
     ax.spines[["top", "right"]].set_visible(False)
     draw(ax=ax)
