@@ -89,6 +89,16 @@ def test_the_pointwise_interval_allows_for_a_larger_error_inside_the_range():
     assert ends(bounds, "effect", "uncertainty_pointwise")[1] > 0.4 * stats.norm.ppf(0.95)
 
 
+@pytest.mark.parametrize("z", [1.8, 2.1])
+def test_a_bias_that_multiplies_the_effect_does_not_make_it_significant(z):
+    class Scaled(Toy):
+        def _quantities(self, values):
+            return {"effect": (values["mean"] - 1 + 0.2 * z) * values["bias"]}
+
+    lower = ends(Scaled().bounds({"bias": (1, 3)}), "effect", "uncertainty_pointwise")[0]
+    assert (lower > 0) == (z > stats.norm.ppf(0.975))
+
+
 def test_diagnostics_are_arviz_s():
     block = Shaped(lambda x: 0.7 * x - xp.exp(x))
     fit = Toy(block=block).fit({"bias": 0}, draws=501, random_seed=1)

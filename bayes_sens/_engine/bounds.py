@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayes_sens._engine.arrays import Array, Values
-from bayes_sens._engine.intervals import pointwise_level
+from bayes_sens._engine.intervals import critical_value, pointwise_level
 from bayes_sens._engine.search import Box, Spans, design, refine
 from bayes_sens._engine.terms import Point
 
@@ -101,13 +101,19 @@ def _pointwise(
 ) -> tuple[Array, Array]:
     """Return the interval that covers the true value, and the errors at the ends of ignorance.
 
-    The papers take limits at those two ends alone. That fails where the standard error changes
-    faster than the estimate, so the default also looks where the confidence limits are extreme.
+    The papers take limits at those two ends alone, and their distance as known. Both fail where
+    the standard error changes over the range, as when a bias multiplies an effect near zero. So
+    the default also looks where the confidence limits are extreme, and discounts the distance.
     """
     distinct, places = np.unique(where, axis=0, return_inverse=True)
     point, own = problem._point(box.at(distinct)), (places.reshape(4, -1), range(ends.shape[1]))
     se = point.se[own][:2]
-    levels = pointwise_level(ends[1] - ends[0], se.max(0), level)
+    width = ends[1] - ends[0]
+    if interval != "wald":
+        with np.errstate(invalid="ignore"):
+            doubt = critical_value(level) * np.abs(se[1] - se[0])
+            width = np.where(np.isinf(width), width, np.fmax(width - doubt, 0))
+    levels = pointwise_level(width, se.max(0), level)
     lower, upper = (limit[own] for limit in problem._limits(point, levels, interval))
     reach = np.array([-lower, upper])
     at_ends = reach[[0, 1], [0, 1]]

@@ -16,7 +16,7 @@ from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import REAL, UNIT, Estimand, Parameter, Point
 from bayes_sens._errors import InputError, check_choice, check_number
 from bayes_sens._input.formulas import read_frame
-from bayes_sens._regression.binary_completion import BinaryCompletion
+from bayes_sens._regression.binary_completion import FEW_ROWS, BinaryCompletion
 from bayes_sens._regression.completion import LinearCompletion, Room
 from bayes_sens._regression.dropouts import Dropouts, read_dropouts
 from bayes_sens._regression.nonresponse import Nonresponse
@@ -266,7 +266,14 @@ class MissingOutcome(Problem):
 
     def _worst_case(self) -> Array | None:
         limits = UNIT if self._binary else self._outcome_range
-        return None if limits is None else self._completion.worst_case(self._contrasts, *limits)
+        if limits is None:
+            return None
+        ends = self._completion.worst_case(self._contrasts, *limits)
+        if not self._binary or len(self._data.rows.y) > FEW_ROWS:
+            return ends
+        # Among few rows, filling in chances can move a coefficient further than zeros and ones.
+        least, greatest = self._region({}, 0.95, "auto").ignorance
+        return np.array([np.fmin(ends[0], least), np.fmax(ends[1], greatest)])
 
     def _local_covariances(self) -> tuple[Array, Array] | None:
         completion = self._completion

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,13 @@ from bayes_sens._engine.direct import Sample
 from bayes_sens._results.table import Table
 
 MOST_R_HAT, LEAST_ESS_SHARE, MOST_DIVERGING_SHARE = 1.01, 0.1, 0.002
+
+
+def _arviz() -> Any:
+    """Return ArviZ's statistics on plain arrays. Importing them takes a second, so it waits."""
+    from arviz_stats.base.array import array_stats
+
+    return array_stats
 
 
 def _by_row(function: Callable[[Array], Array], draws: Array, count: int) -> Array:
@@ -38,24 +46,20 @@ def _normal_scores(draws: Array) -> Array:
 
 def _mixing(draws: Array) -> Array:
     """Return ArviZ's rank R-hat and bulk ESS. Ranking is most of their cost, so they share it."""
-    from arviz_stats.base.array import array_stats
-
     half = draws.shape[2] // 2
     split = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
     folded = np.abs(split - np.median(split, axis=(1, 2), keepdims=True))
     scores = _normal_scores(np.concatenate([split, folded]))
-    r_hat = array_stats.rhat(scores, method="identity").reshape(2, -1)
-    return np.array([np.fmax(*r_hat), array_stats.ess(scores[: len(draws)], method="identity")])
+    r_hat = _arviz().rhat(scores, method="identity").reshape(2, -1)
+    return np.array([np.fmax(*r_hat), _arviz().ess(scores[: len(draws)], method="identity")])
 
 
 def _tails(draws: Array, level: float) -> Array:
     """Return ArviZ's tail ESS, and its Monte Carlo errors of an interval's ends."""
-    from arviz_stats.base.array import array_stats
-
     ordered = np.sort(draws.reshape(len(draws), -1))
     size, probs = ordered.shape[1], np.array([0.05, 0.95, (1 - level) / 2, (1 + level) / 2])
     below = draws <= ordered[:, (probs * (size - 1)).astype(int)].T[..., None, None]
-    ess = array_stats.ess(below, method="mean")
+    ess = _arviz().ess(below, method="mean")
     # A quantile's rank is uncertain as a binomial share is (Vehtari and others 2021).
     counts = ess[2:] * probs[2:, None]
     shares = special.betaincinv(counts + 1, ess[2:] - counts + 1, special.ndtr([[[-1]], [[1]]]))

@@ -80,14 +80,12 @@ class Posterior:
     def _adopt(self, sample: Sample) -> None:
         self.sample = sample
         flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
-        self.values = flat if sample.sampler == "direct" else self.derive(flat)
+        if sample.sampler == "nuts":
+            flat = self.problem._derive(flat, self.progressbar)
+        self.values = flat
         """Every variable and quantity, with the chains laid end to end."""
         self.estimands: Array = self.problem._stack(self.values)
         self.concerns = diagnostics.concerns(sample, self.watched)
-
-    def derive(self, values: Values) -> Values:
-        """Push draws of the free variables through the family's map."""
-        return self.problem._derive(values, self.progressbar)
 
     @cached_property
     def identified(self) -> Values:

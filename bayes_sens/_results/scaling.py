@@ -105,7 +105,7 @@ def _draws(posterior: Posterior, factor: float, entangled: bool) -> Array | None
     if entangled:
         sample = sample_directly(problem, stretched(posterior.priors, factor), 2, 1000, rng, False)
         flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
-        return None if sample.poor else problem._stack(posterior.derive(flat))
+        return None if sample.poor else problem._stack(flat)
     # The identified draws do not depend on this prior, so only the parameters' draws move.
     eta = {name: posterior.values[name] for name in problem.parameters}
     inside = np.ones(len(posterior.estimands), dtype=bool)
