@@ -50,13 +50,13 @@ def by_hand(case, data, seed):
     import pymc as pm
 
     model = case.by_hand(data)
-    shapes = {v.name: v.type.shape for v in model.free_RVs}
-    kept = [k for k, shape in shapes.items() if all((n or 0) <= MOST_KEPT for n in shape)]
+    variables = [*model.free_RVs, *model.deterministics]
+    kept = [v.name for v in variables if all((n or 0) <= MOST_KEPT for n in v.type.shape)]
     trace = pm.sample(
         model=model,
         chains=4,
         cores=min(4, os.cpu_count() or 1),
-        var_names=sorted({"effect", *kept}),
+        var_names=kept,
         random_seed=seed,
         quiet=True,
         compute_convergence_checks=False,

@@ -150,6 +150,15 @@ def mills(z: Tensor) -> Tensor:
     return exp(log_normal(z) - log_ndtr(z))
 
 
+def patched(usual: Tensor, rare: Tensor, formula: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Replace the ``rare`` elements of a fresh array by a costlier elementwise formula."""
+    if is_symbolic(usual, rare, inputs):
+        return pt.where(rare, formula(*inputs), usual)
+    if rare.any():
+        usual[rare] = formula(*(np.broadcast_to(x, rare.shape)[rare] for x in inputs))
+    return usual
+
+
 def iterate(step: Callable[..., tuple], start: Tensor, inputs: list[Tensor], most: int) -> Tensor:
     """Repeat ``x, settled = step(x, *inputs)`` on vectors until each has settled."""
     if is_symbolic(start, inputs):

@@ -66,7 +66,7 @@ class Averages(Noise):
         self._centre, self._whitener = solution.centre[0], np.linalg.inv(solution.root[0]).T
         self._drift = drift @ self._whitener
         scores = _row_scores(terms, influence @ self._whitener, groups)
-        super().__init__("noise", scores.shape[1] - len(drift))
+        super().__init__("noise", scores.shape[1] - 1 - len(drift))
 
         self.rows: list[Array] = []
         self._loadings: list[Array] = []
@@ -74,15 +74,17 @@ class Averages(Noise):
         for group, size in enumerate(self._sizes):
             members = np.flatnonzero(groups == group)
             own, varies = scores[members], modelled[members]
-            loadings = np.column_stack([np.ones(size), own - own.mean(0)]) / size
+            own[:, 1:] -= own[:, 1:].mean(0)
+            own /= size
             rows = members[varies]
             features = np.hstack([terms[rows], slopes[rows]])
             kept, kept_loadings = compress(
-                keys[rows], features, np.ones(len(rows)), loadings[varies], most
+                keys[rows], features, np.ones(len(rows)), own[varies], most
             )
             self.rows.append(rows[kept])
             self._loadings.append(kept_loadings)
-            self._known.append(terms[members[~varies]].T @ loadings[~varies])
+            own[varies] = 0
+            self._known.append(terms[members].T @ own)
 
     def departure(self, values: Values) -> tuple[Tensor, Tensor]:
         """Return the model's whitened error, and a switch for corrections to the posterior.
@@ -142,7 +144,7 @@ class Averages(Noise):
 
 
 def _row_scores(terms: Array, influence: Array, groups: Array) -> Array:
-    """Return orthonormal scores that span the errors, of the coefficients first."""
+    """Return a constant, then orthonormal scores that span the errors, the model's first."""
     sizes, width = np.bincount(groups), terms.shape[1]
     count = len(sizes)
     means = (groups == np.arange(count)[:, None]) @ terms / sizes[:, None]
@@ -162,4 +164,7 @@ def _row_scores(terms: Array, influence: Array, groups: Array) -> Array:
     pieces = xp.chunks(len(terms), influence.shape[1] + count * width)
     gram: Any = sum((part := errors(piece)).T @ part for piece in pieces)
     axes = principal_scores(gram, influence.shape[1], floor, components)[0]
-    return np.vstack([errors(piece) @ axes for piece in pieces])
+    scores = np.ones((len(terms), 1 + axes.shape[1]))
+    for piece in pieces:
+        scores[piece, 1:] = errors(piece) @ axes
+    return scores

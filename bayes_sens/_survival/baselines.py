@@ -115,7 +115,7 @@ class Weibull(Baseline):
     """The cumulative hazard ``exp(log_baseline) * (time / reference) ** exp(log_shape)``."""
 
     description = "Weibull"
-    cost = 4
+    cost = 3
 
     def __init__(self, time: Array, event: Array) -> None:
         self.variables = {"log_baseline": None, "log_shape": None}
@@ -147,16 +147,15 @@ class Weibull(Baseline):
     ) -> tuple[Tensor, Tensor]:
         # The closed form, a difference of incomplete gamma functions, is slow and overflows.
         # Gauss-Legendre in the root of time, stopped where nobody is left, does neither.
-        shape = xp.column(xp.exp(theta[..., 1]))
+        power, span = xp.column(2 * xp.exp(theta[..., 1])), np.log(stop / start) / 2
         spent = xp.maximum(risk * self.cumulative(theta, start), 1e-290)
-        growth = xp.minimum(shape * np.log(stop / start), 600.0)
-        survival = xp.exp(-spent * xp.expm1(growth))
-        width = xp.expm1(xp.minimum(growth, xp.log1p(NEGLIGIBLE / spent)) / (2 * shape))
-        area, power = 0.0, 2 * shape
-        for node, weight in zip(NODES, WEIGHTS, strict=True):
-            log_root = xp.log1p(width * node)
-            area = area + xp.exp(log_root - spent * xp.expm1(log_root * power)) * weight
-        return survival, area * width * (2 * start)
+        gathered = spent * xp.expm1(xp.minimum(power * span, 600.0))
+
+        def stopped(spent: Tensor, power: Tensor) -> Tensor:
+            return _area(spent, power, xp.log1p(NEGLIGIBLE / spent) / power)
+
+        area = xp.patched(_area(spent, power, span), gathered > NEGLIGIBLE, stopped, spent, power)
+        return xp.exp(-gathered), area * (2 * start)
 
     def derivatives(
         self, theta: Array, risk: Array, time: Array, event: Array
@@ -172,6 +171,15 @@ class Weibull(Baseline):
             np.array([cumulative, cumulative * stretch]).T,
             hessian,
         )
+
+
+def _area(spent: Tensor, power: Tensor, span: Tensor) -> Tensor:
+    """Integrate ``u * exp(spent * (1 - u ** power))`` from one to ``exp(span)``."""
+    width, area = xp.expm1(span), 0.0
+    for node, weight in zip(NODES, WEIGHTS, strict=True):
+        log_u = xp.log1p(width * node)
+        area = area + xp.exp(log_u + np.log(weight) - spent * xp.expm1(log_u * power))
+    return area * width
 
 
 def choose_baseline(

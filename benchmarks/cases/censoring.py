@@ -49,12 +49,13 @@ def priors():
 
 
 def by_hand(data):
-    """A Weibull regression, and the difference in survival on the completed data."""
+    """A Weibull regression, and the same estimands on the completed data."""
     time, event = data["time"].to_numpy(), data["event"].to_numpy()
     treated = (data["arm"] == "treated").to_numpy().astype(int)
     design = np.column_stack([np.ones(len(data)), treated, data[COVARIATES]])
     lost = (event == 0) & (time < HORIZON)
-    contrast = (np.array([-1, 1]) / np.bincount(treated))[treated]
+    shares = (treated == np.arange(2)[:, None]) / np.bincount(treated)[:, None]
+    pooling = np.vstack([np.bincount(treated) / len(time), np.eye(2)])
     with pm.Model() as model:
         beta, shape = pm.Normal("beta", 0, 2.5, shape=5), pm.LogNormal("shape", 0, 1)
         eta = pm.Normal("eta", [0, 0.3], 0.5)
@@ -62,8 +63,14 @@ def by_hand(data):
         log_hazard = log_cumulative + pt.log(shape) - np.log(time)
         pm.Potential("likelihood", (event * log_hazard - pt.exp(log_cumulative)).sum())
         risk = pt.exp(design[lost] @ beta + eta[treated[lost]])
-        onward = pt.exp(-risk * (HORIZON**shape - time[lost] ** shape))
-        pm.Deterministic("effect", contrast @ (time > HORIZON) + onward @ contrast[lost])
+        spent, total = risk * time[lost] ** shape, risk * HORIZON**shape
+        area = pt.gammaincc(1 / shape, spent) - pt.gammaincc(1 / shape, total)
+        lived = area * pt.exp(spent + pt.gammaln(1 + 1 / shape)) / risk ** (1 / shape)
+        survival = shares @ (time > HORIZON) + shares[:, lost] @ pt.exp(spent - total)
+        rmst = shares @ np.minimum(time, HORIZON) + shares[:, lost] @ lived
+        for name, by_arm, difference in (("survival", survival, "effect"), ("rmst", rmst, "gain")):
+            pm.Deterministic(name, pooling @ by_arm)
+            pm.Deterministic(difference, by_arm[1] - by_arm[0])
     return model
 
 
@@ -90,7 +97,7 @@ CASES = [
         (300, 100_000),
         by_hand=by_hand,
         by_hand_sizes=(1_000, 100_000),
-        difference="It has no restricted means, and no sampling error in its average over rows.",
+        difference="Its averages over rows have no sampling error.",
         peers=tuple(
             Peer("R survival: survreg and survfit", size, usual_analysis, in_r)
             for size in (300, 100_000)
