@@ -110,13 +110,13 @@ class Runner:
             )
 
     def pymc(self, cases):
-        print("Ours is construction, `fit`, `idata` and `diagnose()`. By hand is the model,")
-        print("`pm.sample` and the estimand's diagnostics. A first result counts from starting")
-        print("Python, with bytecode cached, and its ratio is of waits. The others are of bulk ESS")
-        print("per second: with compiling counted, and against NUTS's sampling alone.\n")
+        print("Ours is construction, `fit` and `idata`; by hand is the model and `pm.sample`.")
+        print("A first result counts from starting Python, with bytecode cached, and its ratios")
+        print("are of waits. The others are of bulk ESS per second. The second ratio adds")
+        print("`diagnose()` and `az.summary`; the third leaves out PyMC's compiling.\n")
         header(
-            "Case", "Size", "Ours s", "ESS", "By hand s", "Sampling s", "ESS by hand",
-            "Ratio", "Ratio, sampling alone", "Notes",
+            "Case", "Size", "Ours s", "ESS", "By hand s", "ESS by hand",
+            "Ratio", "With diagnostics", "Against sampling alone", "Notes",
         )  # fmt: skip
         plain = {}  # Cases may share a model written by hand.
         for module, case in cases:
@@ -158,12 +158,14 @@ def _ratio(top, bottom):
 
 
 def _comparison(ours, hand, first):
-    rate = _ratio(ours.get("ess"), ours.get("seconds"))
-    ratios = [_ratio(rate, _ratio(hand.get("ess"), hand.get(k))) for k in ("seconds", "sampling")]
+    waits = [side["seconds"] - side["checking"] if "ess" in side else None for side in (ours, hand)]
+    pairs = [waits, (ours.get("seconds"), hand.get("seconds")), (waits[0], hand.get("sampling"))]
+    ratios = [_ratio(theirs, own) for own, theirs in pairs]
     if first:
-        ratios = [_ratio(hand.get("seconds"), ours.get("seconds")), None]
-    figures = [*map(ours.get, ("seconds", "ess")), *map(hand.get, ("seconds", "sampling", "ess"))]
-    return map(number, figures + ratios)
+        ratios[2] = None
+    elif all(ratios):
+        ratios = [ratio * ours["ess"] / hand["ess"] for ratio in ratios]
+    return map(number, [waits[0], ours.get("ess"), waits[1], hand.get("ess"), *ratios])
 
 
 def _notes(ours, hand):

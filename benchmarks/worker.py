@@ -36,8 +36,10 @@ def repeated(measure, repeats):
 def ours(case, data, seed):
     fit = case.problem(data).fit(case.priors(), random_seed=seed, progressbar=False)
     stats = fit.idata["sample_stats"]
-    checks = fit.diagnose().loc[case.estimand]
+    checking, table = timed(fit.diagnose)
+    checks = table.loc[case.estimand]
     return {
+        "checking": checking,
         "ess": float(checks["ess_bulk"]),
         "r_hat": float(checks["r_hat"]),
         "divergences": int(stats["diverging"].sum()),
@@ -46,8 +48,12 @@ def ours(case, data, seed):
 
 
 def by_hand(case, data, seed):
-    import arviz as az
     import pymc as pm
+
+    def diagnose():
+        import arviz as az
+
+        return az.summary(trace, var_names=["effect"], kind="diagnostics")
 
     model = case.by_hand(data)
     variables = [*model.free_RVs, *model.deterministics]
@@ -61,8 +67,10 @@ def by_hand(case, data, seed):
         quiet=True,
         compute_convergence_checks=False,
     )
-    checks = az.summary(trace, var_names=["effect"], kind="diagnostics").iloc[0]
+    checking, table = timed(diagnose)
+    checks = table.iloc[0]
     return {
+        "checking": checking,
         "ess": float(checks["ess_bulk"]),
         "r_hat": float(checks["r_hat"]),
         "divergences": int(trace["sample_stats"]["diverging"].sum()),
