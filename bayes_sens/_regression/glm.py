@@ -82,12 +82,13 @@ class BinaryRegression(RowLikelihood):
         A flat prior would double the estimates' bias away from zero. This one about cancels it.
         """
         share = (self.weights @ self.outcome + 0.5) / (self.total + 1)
-        constant = self._basis @ (self._basis.T @ (self.weights @ self.design)) / self.total
+        level = self._basis.T @ (self.weights @ self.design) / self.total  # A whitened constant.
+        constant = self._basis @ level
         constant[np.abs(constant) * np.abs(self.design).max(0) < 1e-7] = 0
+        # The centre comes from the data, so the prior must add no information about the level.
+        factor = (np.eye(len(level)) - 0.9 * np.outer(level, level)) @ np.linalg.inv(self._basis)
         information = PRIOR_ROWS * share * (1 - share)
-        return WeakCauchy(
-            xp.logit(share) * constant, np.sqrt(information) * np.linalg.inv(self._basis)
-        )
+        return WeakCauchy(xp.logit(share) * constant, np.sqrt(information) * factor)
 
     def solve(self, eta: Values) -> Solution:
         """Return the fit. A standard error grows with its estimate, which absorbs half the bias."""

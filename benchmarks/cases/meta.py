@@ -121,6 +121,14 @@ CASES = [
         (37, 400),
     ),
     Case(
+        "meta-confounding",
+        studies,
+        analysis(bs.meta.Confounding("kappa", 0.5)),
+        lambda: {name: all_priors()[name] for name in ("rho", "efficiency")},
+        "effect",
+        (37, 2000),
+    ),
+    Case(
         "three-biases",
         studies,
         analysis(COPAS, bs.meta.Confounding("kappa", 0.5), bs.meta.Misclassification(0.5)),
