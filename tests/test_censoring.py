@@ -187,11 +187,12 @@ def test_many_rows_give_the_same_averages_as_row_by_row(eta):
 
 
 @pytest.mark.parametrize("shape", [0.3, 1.0, 1.5, 3.0])
-def test_weibull_time_lived_matches_adaptive_quadrature(shape):
+@pytest.mark.parametrize("rough", [False, True])
+def test_weibull_time_lived_matches_adaptive_quadrature(shape, rough):
     baseline = Weibull(np.array([1.0, 2.0]), np.array([True, True]))
     start, risk = (a.ravel() for a in np.meshgrid([1e-6, 0.05, 0.9], [1e-9, 0.3, 3, 40, 1e4]))
     theta = np.array([shape * np.log(baseline.reference), np.log(shape)])
-    lived = baseline.onward(theta, risk, start, np.ones(len(start)))[1]
+    lived = baseline.onward(theta, risk, start, np.ones(len(start)), rough)[1]
 
     def integrand(log_time):
         time = np.maximum(np.exp(log_time), start)

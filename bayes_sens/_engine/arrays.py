@@ -103,6 +103,8 @@ ndtri = _either(special.ndtri, lambda p: -np.sqrt(2) * pt.erfcinv(2 * p))
 log_ndtr = _either(_log_ndtr, lambda x: normal_lcdf(0.0, 1.0, x))
 concatenate = _either(np.concatenate, pt.concatenate)
 as_array = _either(np.asarray, pt.as_tensor)
+single = _either(lambda x: x.astype(np.float32), lambda x: x)
+"""Round to single precision, which is ample for draws but not for differences."""
 sparse_dot = _either(_broadcast_matvec, _sparse_matvec)
 """Multiply vectors on the last axis by a constant SciPy sparse matrix."""
 solve = _either(

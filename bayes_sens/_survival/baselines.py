@@ -15,7 +15,7 @@ FAMILIES = ("exponential", "weibull", "piecewise")
 MOST_PIECES = 30
 NEGLIGIBLE = 14.0  # The cumulative hazard past which nobody is left: a share under one in 1e6.
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(8)
-NODES, WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+NODES, LOG_WEIGHTS = ((_ROOTS + 1) / 2).tolist(), np.log(_WEIGHTS / 2).tolist()
 
 
 class Baseline(ABC):
@@ -42,9 +42,12 @@ class Baseline(ABC):
 
     @abstractmethod
     def onward(
-        self, theta: Tensor, risk: Tensor, start: Array, stop: Array
+        self, theta: Tensor, risk: Tensor, start: Array, stop: Array, rough: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Return the chance of lasting from ``start`` to ``stop``, and the mean time lived."""
+        """Return the chance of lasting from ``start`` to ``stop``, and the mean time lived.
+
+        If ``rough``, six digits of the time lived will do.
+        """
 
     @abstractmethod
     def derivatives(
@@ -92,7 +95,7 @@ class Piecewise(Baseline):
         return self.edges[piece] + (cumulative - reached[piece]) * np.exp(-theta[piece])
 
     def onward(
-        self, theta: Tensor, risk: Tensor, start: Array, stop: Array
+        self, theta: Tensor, risk: Tensor, start: Array, stop: Array, rough: bool = False
     ) -> tuple[Tensor, Tensor]:
         spans = self.exposure(stop) - self.exposure(start)
         survival: Tensor = 1.0
@@ -143,7 +146,7 @@ class Weibull(Baseline):
         return self.reference * (cumulative * np.exp(-theta[0])) ** np.exp(-theta[1])
 
     def onward(
-        self, theta: Tensor, risk: Tensor, start: Array, stop: Array
+        self, theta: Tensor, risk: Tensor, start: Array, stop: Array, rough: bool = False
     ) -> tuple[Tensor, Tensor]:
         # The closed form, a difference of incomplete gamma functions, is slow and overflows.
         # Gauss-Legendre in the root of time, stopped where nobody is left, does neither.
@@ -151,10 +154,12 @@ class Weibull(Baseline):
         spent = xp.maximum(risk * self.cumulative(theta, start), 1e-290)
         gathered = spent * xp.expm1(xp.minimum(power * span, 600.0))
 
-        def stopped(spent: Tensor, power: Tensor) -> Tensor:
-            return _area(spent, power, xp.log1p(NEGLIGIBLE / spent) / power)
+        def stopped(spent: Tensor, power: Tensor, span: Tensor) -> Tensor:
+            return _area(spent, power, xp.minimum(span, xp.log1p(NEGLIGIBLE / spent) / power))
 
-        area = xp.patched(_area(spent, power, span), gathered > NEGLIGIBLE, stopped, spent, power)
+        usual = _area(*(xp.single(x) if rough else x for x in (spent, power, span)))
+        rare = (gathered > NEGLIGIBLE) | (spent < 1e-30) | (spent > 1e30)
+        area = xp.patched(usual, rare, stopped, spent, power, span)
         return xp.exp(-gathered), area * (2 * start)
 
     def derivatives(
@@ -176,9 +181,9 @@ class Weibull(Baseline):
 def _area(spent: Tensor, power: Tensor, span: Tensor) -> Tensor:
     """Integrate ``u * exp(spent * (1 - u ** power))`` from one to ``exp(span)``."""
     width, area = xp.expm1(span), 0.0
-    for node, weight in zip(NODES, WEIGHTS, strict=True):
+    for node, log_weight in zip(NODES, LOG_WEIGHTS, strict=True):
         log_u = xp.log1p(width * node)
-        area = area + xp.exp(log_u + np.log(weight) - spent * xp.expm1(log_u * power))
+        area = area + xp.exp(log_u + log_weight - spent * xp.expm1(log_u * power))
     return area * width
 
 

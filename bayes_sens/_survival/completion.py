@@ -49,12 +49,12 @@ class Completion:
         self._edges = np.cumsum([0, *map(len, self.averages.rows)]).tolist()
         self.cost = len(self._kept) * hazard.baseline.cost
 
-    def terms(self, theta: Tensor, eta: Tensor, rows: Array) -> list[Tensor]:
+    def terms(self, theta: Tensor, eta: Tensor, rows: Array, rough: bool = False) -> list[Tensor]:
         """Return what some people are expected to add to each average, given each arm's eta."""
         hazard, start = self.hazard, self.start[rows]
         shift = xp.dot(eta, self._shifted[:, rows] * 1.0)
         own, risk = theta[..., : hazard.split], hazard.risk(theta, rows, shift)
-        survival, lived = hazard.baseline.onward(own, risk, start, self.stop[rows])
+        survival, lived = hazard.baseline.onward(own, risk, start, self.stop[rows], rough)
         if not self.lifetime:
             return [survival * self.alive[rows], start + lived]
         # Dropping out, at whatever time, swaps one exponential lifetime for another.
@@ -84,7 +84,7 @@ class Completion:
 
     def means(self, values: Values, eta: Tensor, noisy: bool = True) -> list[list[Tensor]]:
         """Return each arm's population averages; if not ``noisy``, those of its own rows."""
-        terms = self.terms(self.hazard.pack(values), eta, self._kept)
+        terms = self.terms(self.hazard.pack(values), eta, self._kept, rough=noisy)
         scores = self.averages.scores(values) if noisy else [None] * len(self._sizes)
         return [
             self._averaged([term[..., start:stop] for term in terms], values, arm, scores[arm])
