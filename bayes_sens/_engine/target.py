@@ -93,7 +93,7 @@ class Target:
         """Return the block's log likelihood at standardised points."""
         values = self.values(z)
         show = self._show_progress and len(z) * self.block.cost > 1e7
-        pieces = progress(xp.chunks(len(z), self.block.cost, 3e4), "Weighing proposals", show)
+        pieces = progress(xp.chunks(len(z), self.block.cost, 7e4), "Weighing proposals", show)
         return np.concatenate([self.block.log_likelihood(xp.take(values, c)) for c in pieces])
 
     def log_density(self, z: Array) -> Array:

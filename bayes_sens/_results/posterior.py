@@ -146,8 +146,8 @@ class Posterior:
                 coords[f"{label}_dim_0"] = list(entry.names)
         used = {dim for dims, _ in variables.values() for dim in dims}
         draws = len(next(iter(values.values()))) // chains
-        coords = {"chain": range(chains), "draw": range(draws)} | coords
-        labels = {dim: np.asarray(list(v)) for dim, v in coords.items() if dim in used}
+        coords = {"chain": np.arange(chains), "draw": np.arange(draws)} | coords
+        labels = {dim: np.asarray(v) for dim, v in coords.items() if dim in used}
         return xr.Dataset(variables, labels, attrs={"inference_library": "bayes_sens"})
 
     def tree(self) -> xr.DataTree:
@@ -168,4 +168,4 @@ class Posterior:
             ),
             "observed_data": xr.Dataset(observed, coords),
         }
-        return xr.DataTree.from_dict(groups)
+        return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})

@@ -26,7 +26,7 @@ class Baseline(ABC):
     start: Array
     description: str
     cost: int
-    """The arrays that ``onward`` holds at once."""
+    """The weight of one row when draws are cut into chunks, as timing found best."""
 
     @abstractmethod
     def log_hazard(self, theta: Tensor, time: Array) -> Tensor:
@@ -118,7 +118,7 @@ class Weibull(Baseline):
     """The cumulative hazard ``exp(log_baseline) * (time / reference) ** exp(log_shape)``."""
 
     description = "Weibull"
-    cost = 3
+    cost = 1
 
     def __init__(self, time: Array, event: Array) -> None:
         self.variables = {"log_baseline": None, "log_shape": None}
