@@ -247,12 +247,20 @@ class TestTwoByTwo:
         assert row["lower"] == pytest.approx(np.log(45 * 945 / 94 / 257))
         assert row["upper"] == np.inf
 
+    def test_the_pointwise_interval_is_one_sided_at_the_usual_estimate(self):
+        row, usual = (
+            self.problem.bounds().loc[("w", "uncertainty_pointwise")],
+            self.problem.estimate(level=0.9),
+        )
+        assert [row["lower"], row["upper"]] == pytest.approx([usual.loc["w", "lower"], np.inf])
+
 
 @pytest.mark.parametrize(("build", "name"), [(misclassified, "w"), (unreliable, "noisy")])
 def test_a_slope_of_uncertain_sign_is_unbounded_both_ways_over_all_priors(build, name):
     data = study(200, binary=True)
     problem = build(data.assign(y=np.roll(data.y, 1)), binary=True)
     assert np.isfinite(problem.bounds().loc[(name, "ignorance")]).sum() == 1
+    assert not np.isfinite(problem.bounds().loc[(name, "uncertainty_pointwise")]).any()
     fit = problem.fit(dict.fromkeys(problem.parameters, 1.0), draws=200, random_seed=1)
     draws = fit._posterior.identified
     ends = problem._opened(draws, np.stack([draws["beta"]] * 2))

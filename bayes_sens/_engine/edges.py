@@ -10,11 +10,13 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Solution
 from bayes_sens._engine.bounds import Region
+from bayes_sens._engine.intervals import critical_value
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.search import Spans
 from bayes_sens._errors import InputError
 
 NEAR_EDGE = 0.01  # As a share of the distance from the null.
+START = 0.2  # The share of the way to the edge that shows where an estimand is heading.
 HALVINGS = 12
 
 
@@ -90,13 +92,30 @@ class EdgedProblem(Problem):
         inner = self._point(within).estimate.reshape(2, count, count).diagonal(axis1=1, axis2=2)
         moving = ~(np.abs(region.ignorance - inner) <= 1e-3 * self._point(self._nulls(1)).se)
         endless = np.repeat([[-np.inf], [np.inf]], count, axis=1)
+        opened = at_edge & moving
+        # Limits beside the edge are an artefact. An estimand that surely runs one way is limited
+        # the other way at its own end of ignorance; any other has no limit.
+        limits = np.array(self._limits(self._point(eta), max(2 * level - 1, 0.01), interval))
+        at_ends = limits.reshape(2, 2, count, count)[[0, 1], [0, 1]].diagonal(axis1=1, axis2=2)
+        sure = self._surely_moves(eta, level).reshape(2, count, count).diagonal(axis1=1, axis2=2)
+        pointwise = np.where(opened[::-1], np.where(sure[::-1], at_ends, endless), region.pointwise)
         return replace(
             region,
-            ignorance=np.where(at_edge & moving, endless, region.ignorance),
-            pointwise=np.where(at_edge & moving, endless, region.pointwise),
+            ignorance=np.where(opened, endless, region.ignorance),
+            pointwise=np.where(opened, endless, pointwise),
             uncertainty=endless,
             notes=(*region.notes, "The ranges reach values at which no finite estimate exists."),
         )
+
+    def _surely_moves(self, eta: Values, level: float) -> Array:
+        """Say which estimates change significantly on setting out towards each point."""
+        solutions = [block.solve({}) for block in self._blocks]
+        (usual, usual_root), (moved, root) = (
+            self._linearise(at, solutions)
+            for at in (self._nulls(1), self._towards_null(eta, START))
+        )
+        error = np.linalg.norm(root - usual_root, axis=-1)
+        return np.abs(moved - usual) > critical_value(level) * error
 
     def _opened(self, values: Values, ends: Array) -> Array:
         """Let each draw run to infinity in the way that it starts."""
@@ -106,7 +125,7 @@ class EdgedProblem(Problem):
         usual = self._estimand_values(values | nulls)
         rounding = 1e-7 * np.nanstd(usual, axis=0)
         for name, (low, _) in self._allowed(values).items():
-            change = self._estimand_values(values | nulls | self._towards_null({name: low}, 0.2))
+            change = self._estimand_values(values | nulls | self._towards_null({name: low}, START))
             change -= usual
             ends[0][~(change >= -rounding)], ends[1][~(change <= rounding)] = -np.inf, np.inf
         return ends
