@@ -41,7 +41,7 @@ class EdgedProblem(Problem):
     def _exists(self, values: Values) -> Array:
         """Say whether any complete data fit a batch of values, allowing for rounding."""
         if self._may_not_exist:
-            return ~np.isnan(self._estimand_values(values)[..., 0])
+            return self._is_solvable(values)
         with np.errstate(all="ignore"):
             return np.broadcast_to(self._inside(values), self._batch_shape(values))
 

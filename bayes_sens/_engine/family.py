@@ -190,8 +190,11 @@ class Family(ABC):
     def _is_allowed(self, values: Values) -> Any:
         """Say whether any complete data fit a batch of prepared variables and parameters."""
         if self._may_not_exist:
-            return self._within_limits(values) & ~np.isnan(self._estimand_values(values)[..., 0])
+            return self._within_limits(values) & self._is_solvable(values)
         return self._within_limits(values)
+
+    def _is_solvable(self, values: Values) -> Array:
+        return ~np.isnan(self._estimand_values(values)[..., 0])
 
     @cached_property
     def _restricted(self) -> bool:

@@ -152,7 +152,7 @@ class Chain(Family):
                 "unpublished": 1 - self._rows / (self._rows + self._likelihood.unpublished(piece))
             }
 
-        fitted = {name: v[None] for name, v in self._fitted.items()}
+        fitted = xp.batched(self._fitted)
         return "Share of all studies", self._in_chunks(share, fitted | eta)
 
     def _portable_biases(self) -> list[Any]:
