@@ -9,6 +9,8 @@ from formulaic import model_matrix
 from bayes_sens import InputError
 from bayes_sens._input import formulas
 from bayes_sens._input.frames import Frame
+from bayes_sens._input.grouping import read_groups
+from bayes_sens._input.rank import check_rank
 from bayes_sens._regression.linear import Linear
 
 
@@ -25,7 +27,7 @@ def design(data, formula, **options):
 
 def check(data, formula):
     built = design(data, formula)
-    return formulas.check_rank(built.matrix, built.names, np.ones(len(data)))
+    return check_rank(built.matrix, built.names, np.ones(len(data)))
 
 
 @pytest.mark.parametrize("left", ["y", "log(y)", "np.log(y)"])
@@ -39,7 +41,7 @@ def test_missing_outcomes_keep_their_rows(data, left, kind):
 
 
 def test_by_sets_the_level_order_and_the_design_can_be_set_to_a_level(data):
-    groups = formulas.read_groups(Frame(data), {"arm": ["placebo", "drug"]})
+    groups = read_groups(Frame(data), {"arm": ["placebo", "drug"]})
     built = pickle.loads(pickle.dumps(design(data, "~ arm * center(x)", groups=groups)))
     assert built.names[1] == "arm[T.drug]"
     assert built.uses == {"arm": [1, 3], "x": [2, 3]}

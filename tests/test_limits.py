@@ -56,6 +56,7 @@ CALLS = {
     "spline": (2_000, regression("bs(x, df=5000)")),
     "polynomial": (2_000, regression("poly(x, 5000)")),
     "design": (200_000_000, regression("C(k)")),
+    "binary outcome": (140, lambda: bs.MissingOutcome("t ~ C(k % 1000)", DATA, "binomial")),
     "arms of a regression": (20, lambda: missing_outcome(*arms(21))),
     "arms of a hazard": (8, lambda: censoring(*arms(9))),
     "hazard coefficients": (101, lambda: censoring(DATA, formula="y ~ C(k % 1000)")),

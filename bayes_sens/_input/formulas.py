@@ -1,50 +1,29 @@
 """From a formula and a data frame to checked outcome and design arrays."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, ModelSpec, SimpleFormula
-from formulaic.errors import FormulaicError
+from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
-from formulaic.transforms import TRANSFORMS
 from formulaic.utils.variables import get_required_variables
-from scipy import linalg
 
-from bayes_sens._engine.arrays import Array, chunks
+from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_size, listing
-from bayes_sens._input.columns import Column, token
+from bayes_sens._input.columns import token
 from bayes_sens._input.frames import Frame
+from bayes_sens._input.grouping import Groups, distinct_levels, occupied_levels
+from bayes_sens._input.parsing import looked_up, named_columns, parse, reported
 
 MOST_COEFFICIENTS = 2_000
 MOST_DESIGN_CELLS = 200_000_000
-MOST_ANSWERS = 50  # A column with more levels holds names or identifiers.
-QUOTED = re.compile(r"""\bQ\((["'])(.*?)\1\)""")  # A column named as in Q("blood pressure").
 LABELLED = re.compile(r"C\((?:`([^`]+)`|([\w.]+))[,)]")  # A column marked as in C(stage).
 BASIS = re.compile(r"(?:bs|cc|cr|cs|poly)\(.*?, (?:df=|degree=)?(\d+)[,)]")  # As in bs(x, df=4).
-COLLINEAR = 1e-8  # The share of a column's spread that the columns before it must leave.
-R_HABITS = {
-    "Surv(": "Put the time alone on the left, and name the event's column in event=.",
-    "factor(": "Write a categorical term as C(x).",
-    " ^ ": "Write a power as I(x**2).",
-}
 
 type Columns = dict[str, Any]  # Arrays of numbers, or categoricals.
-
-
-@dataclass(frozen=True)
-class Groups:
-    """The levels of a ``by`` column, in the user's order, and each row's place among them."""
-
-    column: str
-    levels: list[Any]
-    codes: Array
 
 
 @dataclass(frozen=True)
@@ -82,54 +61,14 @@ def read_frame(data: Any, *formulas: str) -> Frame:
     return frame if bare else frame.without_empty_rows()
 
 
-def read_weights(frame: Frame, weights: str | None) -> Array:
-    """Return how many people each row stands for."""
-    if weights is None:
-        return np.ones(len(frame))
-    counts = frame.counts(frame.find(weights, "weights"))
-    if not counts.any():
-        raise InputError(f"The weights in {weights!r} are all zero, so no rows are left.")
-    return counts
-
-
-def read_clusters(frame: Frame, cluster: str | None, weights: Array) -> Array | None:
-    """Return each row's cluster as a number from zero, counting only clusters with people."""
-    if cluster is None:
-        return None
-    name = frame.find(cluster, "cluster")
-    frame.require(~frame.column(name).blank, name, "must not be missing")
-    codes, kept = _occupied(_categories(frame.column(name))[0], weights)
-    if len(kept) < 2:
-        raise InputError(f"The cluster column {name!r} has one value. It needs several.")
-    return codes
-
-
-def read_groups(frame: Frame, by: Mapping[str, Sequence[Any]] | None) -> Groups | None:
-    """Read ``by={column: [levels]}``."""
-    if by is None:
-        return None
-    if not isinstance(by, Mapping) or len(by) != 1:
-        raise InputError(
-            f"by is {by!r}. Give one column and its levels in order, such as "
-            'by={"arm": ["placebo", "drug"]}.'
-        )
-    [(column, levels)] = by.items()
-    if isinstance(levels, str) or not np.iterable(levels) or len(levels := list(levels)) < 2:
-        raise InputError(f"by needs a list of at least two levels of {column!r}, not {levels!r}.")
-    name = frame.find(column, "by")
-    codes = frame.codes(name, levels)
-    frame.require(codes >= 0, name, "must not be missing")
-    return Groups(name, levels, codes)
-
-
 def read_outcome(
     frame: Frame, formula: str, *, binary: bool = False, allow_missing: bool = False
 ) -> tuple[str, Array]:
     """Return the name and the values of a formula's left side, NaN where it is missing."""
-    left = getattr(_parse(frame, formula, "formula"), "lhs", None)
+    left = getattr(parse(frame, formula, "formula"), "lhs", None)
     if not isinstance(left, SimpleFormula) or len(left) != 1 or str(left).startswith("C("):
         raise InputError(f"formula is {formula!r}. It needs one outcome, as in 'y ~ a + b'.")
-    columns = _columns(frame, left, "formula")
+    columns = named_columns(frame, left, "formula")
     if [factor.eval_method.value for factor in left[0].factors] == ["lookup"]:
         [name] = columns.values()
         if not binary and not frame.column(name).is_quantity:
@@ -165,7 +104,7 @@ def _refuse_yes_or_no(frame: Frame, name: str) -> None:
 
 def outcome_columns(frame: Frame, formula: str) -> list[str]:
     """Return the names on the left side of a formula that `read_outcome` has accepted."""
-    return list(_columns(frame, _parse(frame, formula, "formula").lhs, "formula"))
+    return list(named_columns(frame, parse(frame, formula, "formula").lhs, "formula"))
 
 
 def read_design(
@@ -178,7 +117,7 @@ def read_design(
     most: int = MOST_COEFFICIENTS,
 ) -> Design:
     """Build the design of a formula's right side. `check_rank` checks the rows to be fitted."""
-    parsed = _parse(frame, formula, argument)
+    parsed = parse(frame, formula, argument)
     right = getattr(parsed, "rhs", parsed)
     if not isinstance(right, SimpleFormula) or not len(right):
         raise InputError(f"{argument} is {formula!r}. It needs one set of terms after '~'.")
@@ -186,7 +125,7 @@ def read_design(
     coded = {str(v) for expression in wrapped for v in get_required_variables(expression)}
     labels = {match[1] or match[2] for match in map(LABELLED.match, wrapped) if match}
     data, sizes, headings = {}, {}, {}
-    for alias, name in _columns(frame, right, argument).items():
+    for alias, name in named_columns(frame, right, argument).items():
         column = frame.column(name)
         if groups and name == groups.column:
             headings = {alias: name}
@@ -213,111 +152,6 @@ def read_design(
     return replace(design, uses={headings.get(a, a): own for a, own in design.uses.items()})
 
 
-def triangular(matrix: Array, weights: Array, last: Array | None = None) -> Array:
-    """Return upper triangular ``R`` with ``R'R = X'WX``, where ``last`` is a further column.
-
-    Columns are centred while they are factorised, so a large offset costs no accuracy.
-    """
-    parts = [matrix] if last is None else [matrix, last[:, None]]
-    shift = np.concatenate([weights @ part for part in parts]) / weights.sum()
-    shift *= _has_intercept(matrix)
-    shift[0] = 0
-    factor = np.zeros((len(shift), len(shift)))
-    for rows in chunks(len(matrix), len(shift), max(5e4, 8 * len(shift) ** 2)):
-        block = (np.hstack([part[rows] for part in parts]) - shift) * np.sqrt(weights[rows, None])
-        factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
-    factor[0] += factor[0, 0] * shift
-    return factor * np.where(np.diag(factor) < 0, -1.0, 1.0)[:, None]
-
-
-def check_rank(
-    matrix: Array,
-    names: Sequence[str],
-    weights: Array,
-    rows: str = "rows",
-    last: Array | None = None,
-) -> Array:
-    """Refuse too few rows, and constant or collinear columns. Return `triangular`."""
-    count, size = weights.sum(), len(names)
-    if count <= size:
-        raise InputError(
-            f"There are {count:g} {rows} for {size} coefficients. The model needs more rows than "
-            "coefficients: add data or remove terms."
-        )
-    whole = triangular(matrix, weights, last)
-    factor, first = whole[:size, :size], int(_has_intercept(matrix))
-    length, spread = np.linalg.norm(factor, axis=0), np.linalg.norm(factor[first:], axis=0)
-    if constant := [names[j] for j in range(first, size) if spread[j] <= 1e-13 * length[j]]:
-        raise InputError(
-            f"{listing(constant)} is constant among the {rows}, so it has no coefficient. "
-            "Remove it from the formula."
-        )
-    for j in np.flatnonzero(np.diag(factor) <= COLLINEAR * spread).tolist():
-        shares = np.abs(linalg.solve_triangular(factor[:j, :j], factor[:j, j])) * spread[:j]
-        others = [names[int(i)] for i in np.flatnonzero(shares > 1e-6 * spread[j])]
-        raise InputError(
-            f"{names[j]!r} is collinear with {listing(others)} among the {rows}. Remove one of "
-            "them from the formula."
-        )
-    return whole
-
-
-def _has_intercept(matrix: Array) -> bool:
-    return bool((matrix[:, 0] == 1).all())
-
-
-@contextmanager
-def _reported(argument: str) -> Iterator[None]:
-    """Restate formulaic's complaints as input errors."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except (FormulaicError, SyntaxError, ValueError) as error:
-        problem = str(error).splitlines()[0]
-        remedy = next(
-            (advice for habit, advice in R_HABITS.items() if habit in problem),
-            "Put a name that holds spaces or symbols in backticks, as in `blood pressure`.",
-        )
-        raise InputError(f"{argument} cannot be used: {problem} {remedy}") from None
-
-
-def _parse(frame: Frame, formula: str, argument: str) -> Any:
-    if not isinstance(formula, str):
-        raise InputError(f"{argument} is {formula!r}. Give text such as 'y ~ a + b'.")
-    with _reported(argument):
-        return _parsed(formula, tuple(map(str, frame.columns)))
-
-
-@lru_cache(maxsize=16)
-def _parsed(formula: str, columns: tuple[str, ...]) -> Any:
-    """Parse once for the outcome and the design. A dot in the formula stands for the columns."""
-    return Formula.from_spec(formula, context={"__formulaic_variables_available__": columns})
-
-
-def _variables(terms: Any) -> list[str]:
-    """Return the names that some terms look up, other than those of functions."""
-    names: list[str] = []
-    for factor in (factor for term in terms for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            names.append(factor.expr)
-        elif factor.eval_method.value == "python":
-            found = get_required_variables(factor.expr)
-            values = [v for v in found if v.Role.VALUE in v.roles or "." in v]
-            names += sorted(str(v if f"`{v}`" in factor.expr else v.root) for v in values)
-            names += [quoted for _, quoted in QUOTED.findall(factor.expr)]
-    return list(dict.fromkeys(names))
-
-
-def _columns(frame: Frame, terms: Any, argument: str) -> dict[str, str]:
-    """Map the names in a formula to the frame's columns."""
-    with _reported(argument):
-        names = _variables(terms)
-    own = set(frame.columns) | {f.expr for term in terms for f in term.factors}
-    return {
-        name: frame.find(name, argument) for name in names if name in own or name not in TRANSFORMS
-    }
-
-
 def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
     """Return a column as numbers, or as categories with one spelling each."""
     column = frame.column(name)
@@ -328,43 +162,10 @@ def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
         # Sorting the levels of a column of identifiers would only delay its refusal.
         remedy = f"Leave out {name!r}, or merge its levels."
         check_size("coefficients", len(set(column.distinct[2])) - 1, MOST_COEFFICIENTS, remedy)
-    codes, levels = _categories(column)
-    occupied, kept = _occupied(codes, np.ones(len(codes)) if weights is None else weights)
+    codes, levels = distinct_levels(column)
+    occupied, kept = occupied_levels(codes, np.ones(len(codes)) if weights is None else weights)
     index = pd.Index([levels[k] for k in kept])
     return pd.Categorical.from_codes(np.where(codes < 0, -1, occupied), index)
-
-
-def _categories(column: Column) -> tuple[Array, list[Any]]:
-    """Return codes and levels, keeping apart identifiers that mix their capitals differently."""
-    codes, levels = column.categories
-    raw, spellings, _ = column.distinct
-    if len(levels) <= MOST_ANSWERS or len(spellings) == len(levels):
-        return codes, levels
-    merged = np.full(len(spellings) + 1, -1)
-    merged[raw] = codes
-    tidy, levels = [" ".join(str(spelling).split()) for spelling in spellings], list(levels)
-    mixed: dict[int, dict[str, int]] = {}
-    for i in np.argsort(tidy):
-        if tidy[i] not in _cases(tidy[i]):
-            code = int(merged[i])
-            own = mixed.setdefault(code, {})
-            if not own:
-                own[tidy[i] if levels[code] in _cases(tidy[i]) else levels[code]] = code
-            if tidy[i] not in own:
-                own[tidy[i]] = len(levels)
-                levels.append(tidy[i])
-            merged[i] = own[tidy[i]]
-    return merged[raw], levels
-
-
-def _cases(text: str) -> tuple[str, str]:
-    return text.lower(), text.upper()
-
-
-def _occupied(codes: Array, weights: Array) -> tuple[Array, Array]:
-    """Renumber the levels that hold people; rows of weight zero elsewhere join a neighbour."""
-    kept = np.flatnonzero(np.bincount(codes[codes >= 0], weights[codes >= 0]))
-    return np.minimum(np.searchsorted(kept, codes), len(kept) - 1), kept
 
 
 def _width(factor: Factor, data: Columns, sizes: dict[str, int], argument: str) -> int:
@@ -375,22 +176,22 @@ def _width(factor: Factor, data: Columns, sizes: dict[str, int], argument: str) 
         as_codes = {"C": lambda values, *_, **__: pd.factorize(np.asarray(values))[0]}
         term: Any = SimpleFormula([Term([factor])])
         frame = pd.DataFrame(data, copy=False)
-        with _reported(argument):
+        with reported(argument):
             return int(np.max(term.get_model_matrix(frame, context=as_codes, output="numpy")))
-    return max((sizes.get(name, 2) for name in _variables([Term([factor])])), default=2) - 1
+    return max((sizes.get(name, 2) for name in looked_up([Term([factor])])), default=2) - 1
 
 
 def _materialise(spec: Any, data: Columns, rows: int, argument: str) -> Design:
     if isinstance(spec, SimpleFormula) and _is_sum_of_columns(spec):
         return _side_by_side(spec, data, rows)
     frame = pd.DataFrame(data, index=range(rows), copy=False)
-    with _reported(argument):
+    with reported(argument):
         built = spec.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
         matrix, spec = np.asarray(built, dtype=float), built.model_spec
     terms = {str(term): list(places) for term, places in spec.term_indices.items()}
     uses: dict[str, list[int]] = {alias: [] for alias in data}
     for term, places in spec.term_indices.items():
-        for alias in _variables([term]):
+        for alias in looked_up([term]):
             uses.get(alias, []).extend(places)
     return Design(matrix, [str(name) for name in spec.column_names], terms, uses, data, spec)
 

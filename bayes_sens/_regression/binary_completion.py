@@ -12,12 +12,13 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.averages.clusters import cluster_totals
+from bayes_sens._engine.averages.companions import NEGLECTED, Companions, covariance_of
+from bayes_sens._engine.averages.compression import compress_in_pieces
 from bayes_sens._errors import InputError, check_size
-from bayes_sens._input.formulas import check_rank, triangular
-from bayes_sens._regression.clusters import cluster_totals
-from bayes_sens._regression.companions import NEGLECTED, Companions, covariance_of
+from bayes_sens._input.formulas import MOST_COEFFICIENTS
+from bayes_sens._input.rank import check_rank, triangular
 from bayes_sens._regression.completion import Completion
-from bayes_sens._regression.compression import compress_in_pieces
 from bayes_sens._regression.dropouts import Dropouts
 from bayes_sens._regression.glm import BinaryRegression
 from bayes_sens._regression.logistic_totals import LogisticTotals, Pairs
@@ -40,8 +41,6 @@ class BinaryCompletion(Completion):
 
     def __init__(self, data: Dropouts) -> None:
         rows, seen, size = data.rows, data.rows.seen, len(data.rows.names)
-        fewest = max(LEAST_ROWS, 9 * ROWS_PER_TERM * size)  # There are at least nine deltas.
-        _check_cells(min(fewest, len(seen)) * size**2)
         if np.ptp(rows.y[seen]) == 0:
             raise InputError(
                 f"Every observed value of {rows.label!r} is {rows.y[seen][0]:g}. A logistic "
@@ -54,7 +53,8 @@ class BinaryCompletion(Completion):
         width = len(self._grid) * (size + 1 + len(data.levels))
         most = max(LEAST_ROWS, ROWS_PER_TERM * width)
         most = max(most, min(int(SHARE_KEPT * len(seen)), MOST_FOR_SHARE))
-        _check_cells(max(min(most, len(seen)) * size**2, width**2))
+        cells = max(min(most, len(seen)) * size**2, width**2)
+        check_size("cells for a binary outcome", cells, MOST_CELLS, "Use fewer terms or levels.")
         totals = self._total(lambda some: self._filled(some).T @ self._whitened(some, True))
         fits = self._regressions(self.beta[None] @ self.factor.T, len(totals))
         self._solutions = fits.fit(totals, np.arange(len(totals)))
@@ -328,7 +328,8 @@ class BinaryCompletion(Completion):
                 return self._means, rows.total * covariance
             return self._means, rows.total * covariance_of(self._influence, rows.weights, None)
 
-        keys = np.column_stack([rows.matrix, data.flags(), *data.under])
+        varying = [columns[:, np.ptp(columns, axis=0) > 0] for columns in data.under]
+        keys = np.column_stack([rows.matrix, data.flags(), *varying])
         return compress_in_pieces(keys, read, moments, rows.weights, most)
 
 
@@ -336,8 +337,11 @@ def _row_dots(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1) if xp.is_symbolic(x, y) else np.vecdot(x, y)
 
 
-def _check_cells(cells: int) -> None:
-    check_size("cells for a binary outcome", cells, MOST_CELLS, "Use fewer terms or levels.")
+def most_terms(rows: int) -> int:
+    """Return the most coefficients that could fit in `MOST_CELLS`, before a design is built."""
+    fewest_deltas = 9
+    in_any_sample = np.cbrt(MOST_CELLS / (fewest_deltas * ROWS_PER_TERM))
+    return int(np.clip(np.sqrt(MOST_CELLS / rows), in_any_sample, MOST_COEFFICIENTS))
 
 
 def _typical_deltas(data: Dropouts, beta: Array) -> Array:

@@ -7,9 +7,9 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.averages.companions import Companions, Influence, covariance_of
 from bayes_sens._engine.blocks import Block, NormalEstimates
-from bayes_sens._input.formulas import triangular
-from bayes_sens._regression.companions import Companions, Influence, covariance_of
+from bayes_sens._input.rank import triangular
 from bayes_sens._regression.dropouts import Dropouts
 
 
@@ -74,7 +74,8 @@ class LinearCompletion(Completion):
         self.sigma: float = self.model.sigma
         self._pulls = np.zeros((data.arms, size))  # In the coordinates of ``basis``.
         self._centres = np.tile(rows.centre, (1 + len(data.levels), 1))
-        self._centres[1:, data.changing] = rows.weights @ data.under / rows.total
+        for centre, columns in zip(self._centres[1:], data.under, strict=True):
+            centre[data.changing] = rows.weights @ columns / rows.total
         for some in xp.chunks(len(rows.y), size):
             shares = data.flags(some) * (rows.weights[some, None] / rows.total)
             self._pulls += shares.T @ (rows.matrix[some] @ self.basis)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.clusters import cluster_totals
 from bayes_sens._engine.blocks import Block, NormalEstimates, weak_variable
 from bayes_sens._errors import InputError
-from bayes_sens._regression.clusters import cluster_totals
 from bayes_sens._regression.linear import LinearSummary, ResidualSpread
 from bayes_sens._regression.usual import LOGISTIC_SD, UsualRegression
 

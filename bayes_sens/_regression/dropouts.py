@@ -8,8 +8,8 @@ import numpy as np
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_size, listing
-from bayes_sens._input.formulas import read_groups
 from bayes_sens._input.frames import Frame
+from bayes_sens._input.grouping import read_groups
 from bayes_sens._regression.outcomes import Outcomes, read_outcomes
 
 MOST_LEVELS = 20
@@ -28,8 +28,8 @@ class Dropouts:
     """The design's columns that depend on each covariate."""
     changing: list[int]
     """The design's columns that depend on the arm."""
-    under: Array
-    """Those columns with everyone put in each arm: (level, row, column)."""
+    under: list[Array]
+    """Those columns with everyone put in each arm."""
 
     @property
     def arms(self) -> int:
@@ -54,7 +54,7 @@ class Dropouts:
             rows=self.rows.redrawn(rows, y),
             shifted=self.shifted[rows],
             arm=self.arm[rows],
-            under=self.under[:, rows],
+            under=[_lean(columns[rows]) for columns in self.under],
         )
 
 
@@ -66,12 +66,13 @@ def read_dropouts(
     nonignorable: str | None,
     weights: str | None,
     cluster: str | None,
+    most: int,
 ) -> Dropouts:
-    """Read and check the data of a `MissingOutcome`."""
+    """Read and check the data of a `MissingOutcome`, with at ``most`` so many coefficients."""
     groups = read_groups(frame, by)
     check_size("levels of by", len(groups.levels) if groups else 0, MOST_LEVELS, "Merge some.")
     rows, design, kept = read_outcomes(
-        frame, formula, weights, cluster, binary=binary, groups=groups
+        frame, formula, weights, cluster, binary=binary, groups=groups, most=most
     )
     shifted = ~rows.seen
     if nonignorable is not None:
@@ -83,8 +84,7 @@ def read_dropouts(
         )
         shifted = shifted & (marks[kept] == 1)
     if groups is None:
-        arm, under = np.zeros(len(shifted), dtype=int), np.zeros((0, len(shifted), 0))
-        return Dropouts(rows, shifted, arm, [], design.uses, [], under)
+        return Dropouts(rows, shifted, np.zeros(len(shifted), dtype=int), [], design.uses, [], [])
     if groups.column not in design.uses:
         raise InputError(
             f"by names {groups.column!r}, which is not in the formula, so its levels could not "
@@ -96,7 +96,11 @@ def read_dropouts(
             f"No outcome is observed where {groups.column!r} is {listing(empty)}, so there is "
             "nothing to compare the missing ones with. Remove that level from by and the data."
         )
-    under = np.stack(
-        [design.at(groups.column, level)[:, changing][kept] for level in groups.levels]
-    )
+    under = [_lean(design.at(groups.column, level)[:, changing][kept]) for level in groups.levels]
     return Dropouts(rows, shifted, arm, groups.levels, design.uses, changing, under)
+
+
+def _lean(columns: Array) -> Array:
+    """Store once a row that is the same for everyone, as when the arm is in no interaction."""
+    same = (columns == columns[0]).all()
+    return np.broadcast_to(columns[0].copy(), columns.shape) if same else columns

@@ -19,7 +19,9 @@ from bayes_sens._engine.prior_set import Priors
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import CORRELATION, Estimand, Parameter, Point
 from bayes_sens._errors import InputError, check_choice
-from bayes_sens._input.formulas import read_design, read_frame, read_weights, triangular
+from bayes_sens._input.formulas import read_design, read_frame
+from bayes_sens._input.grouping import read_weights
+from bayes_sens._input.rank import triangular
 from bayes_sens._regression.heckman_likelihood import FARTHEST, MOST_RHO, Likelihood, stretched
 from bayes_sens._regression.heckman_moments import Moments
 from bayes_sens._regression.heckman_shape import likelihood_remarks, posterior_warning

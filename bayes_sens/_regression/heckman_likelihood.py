@@ -9,9 +9,9 @@ from scipy import interpolate, optimize, special
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.clusters import cluster_root
+from bayes_sens._engine.averages.companions import covariance_of
 from bayes_sens._engine.blocks import Block, Noise, Solution
-from bayes_sens._regression.clusters import cluster_root
-from bayes_sens._regression.companions import covariance_of
 from bayes_sens._regression.curve import Curve
 from bayes_sens._regression.glm import BinaryRegression, probit_density, probit_slopes
 from bayes_sens._regression.heckman_steps import Steps

@@ -7,9 +7,9 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.companions import Companions, covariance_of
 from bayes_sens._engine.blocks import Block, NormalEstimates
 from bayes_sens._errors import InputError
-from bayes_sens._regression.companions import Companions, covariance_of
 from bayes_sens._regression.heckman_steps import Steps
 
 MOST_TRUNCATION = 0.99  # The population's k is below 1; a tiny sample's may not be.

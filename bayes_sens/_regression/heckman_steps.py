@@ -7,9 +7,9 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.averages.companions import covariance_of
 from bayes_sens._errors import InputError
-from bayes_sens._input.formulas import check_rank
-from bayes_sens._regression.companions import covariance_of
+from bayes_sens._input.rank import check_rank
 from bayes_sens._regression.glm import BinaryRegression
 from bayes_sens._regression.linear import Linear
 from bayes_sens._regression.outcomes import OBSERVED_ROWS, Outcomes

@@ -9,6 +9,7 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.clusters import cluster_root, cluster_totals
 from bayes_sens._engine.blocks import (
     Block,
     NormalEstimates,
@@ -17,8 +18,7 @@ from bayes_sens._engine.blocks import (
     weak_variable,
 )
 from bayes_sens._errors import InputError, check_size
-from bayes_sens._input.formulas import check_rank
-from bayes_sens._regression.clusters import cluster_root, cluster_totals
+from bayes_sens._input.rank import check_rank
 
 MOST_OBSERVED_CELLS = 50_000  # A larger design enters the PyMC model as sufficient statistics.
 MOST_POINTWISE_VALUES = 100_000_000

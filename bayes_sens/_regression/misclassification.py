@@ -13,10 +13,10 @@ from pytensor.tensor import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.compression import compress, oriented
 from bayes_sens._engine.blocks import Noise
 from bayes_sens._engine.terms import Parameter
 from bayes_sens._errors import check_size
-from bayes_sens._regression.compression import compress, oriented
 from bayes_sens._regression.error_models import (
     ErrorModel,
     Limits,

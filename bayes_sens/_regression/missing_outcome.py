@@ -15,8 +15,8 @@ from bayes_sens._engine.intervals import wald_limits
 from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.terms import REAL, UNIT, Estimand, Parameter, Point
 from bayes_sens._errors import InputError, check_choice, check_number
-from bayes_sens._input.formulas import read_frame
-from bayes_sens._regression.binary_completion import FEW_ROWS, BinaryCompletion
+from bayes_sens._input.formulas import MOST_COEFFICIENTS, read_frame
+from bayes_sens._regression.binary_completion import FEW_ROWS, BinaryCompletion, most_terms
 from bayes_sens._regression.completion import LinearCompletion, Room
 from bayes_sens._regression.dropouts import Dropouts, read_dropouts
 from bayes_sens._regression.nonresponse import Nonresponse
@@ -79,7 +79,8 @@ class MissingOutcome(Problem):
         if binary and outcome_range is not None:
             raise InputError("outcome_range is for a gaussian outcome. A binary one needs none.")
         frame = read_frame(data, formula)
-        dropouts = read_dropouts(frame, formula, binary, by, nonignorable, weights, cluster)
+        most = most_terms(len(frame)) if binary else MOST_COEFFICIENTS
+        dropouts = read_dropouts(frame, formula, binary, by, nonignorable, weights, cluster, most)
         self._build(dropouts, binary, _read_range(outcome_range, dropouts))
         self._facts |= frame.facts
 

@@ -7,18 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.averages.companions import Influence
 from bayes_sens._engine.terms import Estimand
 from bayes_sens._errors import InputError
-from bayes_sens._input.formulas import (
-    Design,
-    Groups,
-    read_clusters,
-    read_design,
-    read_outcome,
-    read_weights,
-)
+from bayes_sens._input.formulas import MOST_COEFFICIENTS, Design, read_design, read_outcome
 from bayes_sens._input.frames import Frame
-from bayes_sens._regression.companions import Influence
+from bayes_sens._input.grouping import Groups, read_clusters, read_weights
 from bayes_sens._regression.linear import Linear
 
 OBSERVED_ROWS = "rows with an observed outcome"
@@ -110,6 +104,7 @@ def read_outcomes(
     *,
     binary: bool = False,
     groups: Groups | None = None,
+    most: int = MOST_COEFFICIENTS,
 ) -> tuple[Outcomes, Design, Array | slice]:
     """Read the rows that hold people. Also return every row's design, and which rows were kept."""
     counts = read_weights(frame, weights)
@@ -119,7 +114,7 @@ def read_outcomes(
             f"No value of the outcome {label!r} is observed, so nothing can be fitted."
         )
     clusters = read_clusters(frame, cluster, counts)
-    design = read_design(frame, formula, weights=counts, groups=groups)
+    design = read_design(frame, formula, weights=counts, groups=groups, most=most)
     kept = slice(None) if counts.all() else np.flatnonzero(counts)
     clusters = None if clusters is None else clusters[kept]
     rows = Outcomes(

@@ -11,6 +11,7 @@ from scipy import linalg
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine import newton
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.clusters import cluster_root
 from bayes_sens._engine.blocks import (
     Block,
     NormalEstimates,
@@ -18,7 +19,7 @@ from bayes_sens._engine.blocks import (
     standard_errors,
     weak_variable,
 )
-from bayes_sens._regression.clusters import cluster_root
+from bayes_sens._input.rank import triangular
 
 ROWS_AT_ONCE = 8192
 STEP = 1e-4  # Of the differences in an index, in units of its scale.
@@ -222,15 +223,16 @@ class RowLikelihood(Block):
 
     def _whitener(self, unknown: Unknown) -> Array:
         """Return the matrix that gives an unknown's design orthogonal columns of its scale."""
-        size = len(unknown.names)
-        triangle, total = np.zeros((0, size)), 0.0
-        for part in self.parts:
-            for name, design in part.indices:
-                if name == unknown.name and design is not None:
-                    triangle = triangular_root(design, part.weights, triangle)
-                    total += part.weights.sum()
-        if not total:
+        designs = [
+            (design, part.weights)
+            for part in self.parts
+            for name, design in part.indices
+            if name == unknown.name and design is not None
+        ]
+        if not designs:
             return np.full((1, 1), unknown.scale)
+        triangle = np.linalg.qr(np.vstack([triangular(*pair) for pair in designs]), mode="r")
+        total = sum(weights.sum() for _, weights in designs)
         return np.linalg.inv(triangle) * np.sqrt(total) * unknown.scale
 
     def _whitened(self, part: Rows, rows: slice) -> list[Array]:
@@ -324,12 +326,3 @@ class RowLikelihood(Block):
                 )
                 names += [unknown.names[i] for i in np.flatnonzero(moving)]
         return names
-
-
-def triangular_root(design: Array, weights: Array, start: Array | None = None) -> Array:
-    """Return the triangular R with R'R = X'WX, without forming that product or copying X."""
-    triangle = np.zeros((0, design.shape[1])) if start is None else start
-    for rows in xp.chunks(len(design), 1, ROWS_AT_ONCE):
-        stacked = np.vstack([triangle, np.sqrt(weights[rows, None]) * design[rows]])
-        triangle = np.linalg.qr(stacked, mode="r")
-    return triangle

@@ -9,10 +9,12 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.averages.clusters import cluster_totals
 from bayes_sens._errors import InputError, check_choice, listing
 from bayes_sens._input import formulas
 from bayes_sens._input.frames import Frame
-from bayes_sens._regression.clusters import cluster_totals
+from bayes_sens._input.grouping import read_clusters, read_weights
+from bayes_sens._input.rank import check_rank
 from bayes_sens._regression.glm import BinaryRegression
 from bayes_sens._regression.linear import Linear
 
@@ -54,10 +56,10 @@ class UsualRegression:
     ) -> Self:
         """Read and check the user's arguments."""
         check_choice("family", family, FAMILIES)
-        binary, counts = family == "binomial", formulas.read_weights(frame, weights)
+        binary, counts = family == "binomial", read_weights(frame, weights)
         name, outcome = formulas.read_outcome(frame, formula, binary=binary)
         design = formulas.read_design(frame, formula, weights=counts)
-        clusters = formulas.read_clusters(frame, cluster, counts)
+        clusters = read_clusters(frame, cluster, counts)
         columns = (design.matrix, design.names, outcome, name)
         labels = (name, *formulas.outcome_columns(frame, formula))
         usual = cls(*columns, binary, counts, clusters, design.terms, design.uses, labels)
@@ -78,7 +80,7 @@ class UsualRegression:
     def factor(self) -> Array:
         """The triangular root of X'WX."""
         if self.binary:
-            return formulas.check_rank(self.matrix, self.names, self.weights)
+            return check_rank(self.matrix, self.names, self.weights)
         return self.block.factor
 
     @cached_property

@@ -7,8 +7,8 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.grouped import Averages
 from bayes_sens._engine.blocks import Noise
-from bayes_sens._survival.averages import Averages
 from bayes_sens._survival.hazard import Hazard
 
 # The values of eta at which averages over many rows are exact, starting from the null.

@@ -5,7 +5,7 @@ import xarray as xr
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
-from bayes_sens._regression.compression import compress
+from bayes_sens._engine.averages.compression import compress
 from bayes_sens._survival.followup import kaplan_meier
 from bayes_sens._survival.hazard import Hazard
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_number, check_size, listing
-from bayes_sens._input.formulas import Groups, read_design, read_groups, read_outcome
+from bayes_sens._input.formulas import read_design, read_outcome
 from bayes_sens._input.frames import Frame
+from bayes_sens._input.grouping import Groups, read_groups
 
 MOST_COVARIATES = 100
 MOST_ARMS = 8

@@ -9,11 +9,11 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.compression import distinct_rows, sum_by
 from bayes_sens._engine.blocks import Block, Solution, standard_errors, weak_variable
 from bayes_sens._engine.newton import covariance_root, maximise
 from bayes_sens._errors import InputError, check_choice, listing
-from bayes_sens._input.formulas import check_rank
-from bayes_sens._regression.compression import distinct_rows, sum_by
+from bayes_sens._input.rank import check_rank
 from bayes_sens._survival.baselines import Baseline, Piecewise, Weibull
 from bayes_sens._survival.followup import FollowUp
 

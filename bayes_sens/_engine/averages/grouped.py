@@ -12,9 +12,9 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.companions import NEGLECTED, principal_scores
+from bayes_sens._engine.averages.compression import compress
 from bayes_sens._engine.blocks import Block, Noise
-from bayes_sens._regression.companions import NEGLECTED, principal_scores
-from bayes_sens._regression.compression import compress
 
 MOST_COMPONENTS = 8  # For each group.
 

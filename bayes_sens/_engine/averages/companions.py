@@ -8,9 +8,9 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.clusters import cluster_totals
+from bayes_sens._engine.averages.compression import oriented
 from bayes_sens._engine.blocks import Noise, NormalEstimates
-from bayes_sens._regression.clusters import cluster_totals
-from bayes_sens._regression.compression import oriented
 
 NEGLECTED = 4e-3  # The share of an average's sampling variance that the noise may leave out.
 
