@@ -33,6 +33,14 @@ def test_the_plebiscite_is_explained_with_the_published_bounds():
     assert "needs a threshold" in fit.explain()
 
 
+def test_a_parameter_fixed_at_infinity_is_written_as_such():
+    fit = plebiscite().fit({"alpha_k": pm.Normal.dist(0, 1), "beta_k": -np.inf}, random_seed=1)
+    assert fit.priors["beta_k"] == "fixed at -inf"
+    text = fit.explain(value=0.8)
+    assert "beta_k = −∞" in text
+    assert "50" not in text
+
+
 def test_tipping_points_and_their_prior_probability_match_the_closed_form():
     fit, outcome = shifted_mean(), bs.datasets.btheb()["bdi_8m"]
     text = fit.explain("mean", 15)

@@ -28,7 +28,14 @@ MIXTURE = pm.Mixture.dist([0.5, 0.5], [pm.Normal.dist(-1, 0.5), pm.Normal.dist(-
             "(0, 1, -1, inf)",
         ),
         (pm.LogNormal.dist(0, 1), (0, np.inf), stats.lognorm(1), "LogNormal(0, 1)"),
-        (pm.Weibull.dist(2, 3), REAL, stats.weibull_min(2, scale=3), "(2, 3)"),
+        (pm.Weibull.dist(2, 3), REAL, stats.weibull_min(2, scale=3), "Weibull(2, 3)"),
+        (pz.Truncated(pz.Exponential(1), 0, 2), REAL, stats.truncexpon(2), "truncated to 0 to 2"),
+        (
+            pm.Truncated.dist(pm.Exponential.dist(1), upper=3),
+            (1, np.inf),
+            stats.truncexpon(2, loc=1),
+            "Exponential(1), truncated to 1 to 3",
+        ),
         (pm.Normal.dist(0, 1), (-1, 1), stats.truncnorm(-1, 1), "truncated to -1 to 1"),
         (pm.Gamma.dist(2, 4), REAL, stats.gamma(2, scale=0.25), "Gamma(2, 4)"),
         (pm.Exponential.dist(4), REAL, stats.expon(scale=0.25), "Exponential(4)"),
@@ -60,6 +67,7 @@ def test_draws_density_and_quantiles(given, allowed, expected, text):
         ({"beta_k": pm.Normal.dist([0, 1], 1)}, "has shape"),
         ({"beta_k": pm.Normal.dist(pm.Normal.dist(), 1)}, "random arguments"),
         ({"beta_k": pm.Poisson.dist(1)}, "continuous"),
+        ({"beta_k": pz.BetaScaled(2, 2, -1, 1)}, "has no PyMC form"),
         ({"beta_k": stats.norm()}, "PyMC distribution"),
         ({"beta_k": (0, 1)}, "PyMC distribution"),
         ({"beta_k": np.nan}, "allowable range"),
@@ -70,6 +78,42 @@ def test_draws_density_and_quantiles(given, allowed, expected, text):
 def test_bad_priors_are_named(priors, message, call):
     with pytest.raises(bs.InputError, match=message):
         getattr(brd(PLEBISCITE, 10), call)(priors)
+
+
+def step_selection():
+    biases = [bs.meta.StepSelection("positive")]
+    return bs.MetaAnalysis(bs.datasets.hackshaw1998(), "yi", variance="vi", biases=biases)
+
+
+GRID = np.linspace(-3, 8, 500)
+# Each is Normal(2, 1) over the allowable range, in a form that pm.Truncated does not take.
+DISGUISED = {
+    "mixture": pm.NormalMixture.dist([0.3, 0.7], [2, 2], [1, 1]),
+    "no distribution function": pm.SkewNormal.dist(alpha=0, mu=2, sigma=1),
+    "truncated": pm.Truncated.dist(pm.SkewNormal.dist(alpha=0, mu=2, sigma=1), lower=-5),
+    "interpolated": pm.Interpolated.dist(GRID, stats.norm.pdf(GRID, 2)),
+}
+
+
+@pytest.mark.parametrize("prior", DISGUISED.values(), ids=DISGUISED.keys())
+@pytest.mark.parametrize("name", ["selection_ratio", "alpha_k"])
+def test_any_form_of_a_prior_gives_the_same_posterior_and_a_model(prior, name):
+    problem = step_selection() if name == "selection_ratio" else brd(PLEBISCITE, 11)
+    fit, plain = (problem.fit({name: p}, random_seed=1) for p in (prior, pm.Normal.dist(2, 1)))
+    assert_same_posterior(fit.draws(name), plain.draws(name), name)
+    assert name in fit.explain()
+    assert name in [variable.name for variable in fit.model.free_RVs]
+
+
+def test_a_point_mass_is_drawn_directly_and_refused_where_a_density_is_needed():
+    spike = pm.Mixture.dist([0.3, 0.7], [pm.DiracDelta.dist(1.0), pm.Normal.dist(2, 1)])
+    problem = brd(PLEBISCITE, 10)
+    share = (problem.fit({"beta_k": spike}, random_seed=1).draws("beta_k") == 1).mean()
+    assert abs(share - 0.3) < 4 * np.sqrt(0.3 * 0.7 / 4000)
+    with pytest.raises(bs.InputError, match="single values, but NUTS needs a density"):
+        problem.fit({"beta_k": spike}, sampler="nuts")
+    with pytest.raises(bs.InputError, match="single values, but a parameter that the data inform"):
+        step_selection().fit({"selection_ratio": spike})
 
 
 def test_a_joint_prior_keeps_its_correlation():

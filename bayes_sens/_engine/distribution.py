@@ -12,7 +12,10 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import SimplexTransform
 from pymc.pytensorf import rvs_in_graph
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.rewriting.basic import local_second_to_alloc
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
@@ -22,6 +25,13 @@ from bayes_sens._engine.terms import REAL, UNIT
 def _without_compiler() -> Any:
     """Interpret inner graphs too, which PyTensor would otherwise compile."""
     return pytensor.config.change_flags(cxx="", linker="py")
+
+
+def _without_fills(graph: Tensor) -> Tensor:
+    """Broadcast in one step where the interpreter would fill an array element by element."""
+    return rewrite_graph(
+        graph, include=(), custom_rewrite=in2out(local_second_to_alloc), clone=True
+    )
 
 
 class _Graphs:
@@ -35,7 +45,7 @@ class _Graphs:
         with _without_compiler():
             return pytensor.function(
                 [x, *self.inputs],
-                formula(self.dist, x),
+                _without_fills(formula(self.dist, x)),
                 mode=xp.INTERPRETED,
                 on_unused_input="ignore",
             )
@@ -78,6 +88,8 @@ class Distribution:
         self.dist, self.shape, self.op = dist, shape, dist.owner.op
         # Truncations and mixtures are graphs of their own rather than one operation.
         self._simple = isinstance(self.op, RandomVariable) and not rvs_in_graph(dist.owner.inputs)
+        # An interpolated density is built from its arguments' values.
+        self._shares_graphs = self._simple and not isinstance(self.op, pm.Interpolated)
 
     @cached_property
     def own_shape(self) -> tuple[int, ...]:
@@ -93,18 +105,35 @@ class Distribution:
     @cached_property
     def arguments(self) -> list[Tensor]:
         """Its arguments, as arrays unless they are distributions themselves."""
+        if isinstance(self.op, pm.Truncated):
+            base, limits = untruncated(self.dist)
+            return [base, *limits]
         given = [a for a in self.op.dist_params(self.dist.owner) if hasattr(a, "ndim")]
         return [a if rvs_in_graph([a]) else _evaluate(a).astype(float) for a in given]
 
     @cached_property
+    def has_atoms(self) -> bool:
+        """Whether some single value has a probability of its own, which no density describes."""
+        return isinstance(self.op, pm.DiracDelta | pm.Censored) or any(
+            Distribution(a, ()).has_atoms for a in self.arguments if xp.is_symbolic(a)
+        )
+
+    @property
+    def is_truncatable(self) -> bool:
+        """Whether ``pm.Truncated`` takes it."""
+        sized = self._simple or "[size]" in (self.op.extended_signature or "")
+        return sized and self.has_cdf
+
+    @cached_property
     def _graphs(self) -> _Graphs:
-        if self._simple:
+        if self._shares_graphs:
             return _shared_graphs(self.op, tuple(a.shape for a in self.arguments), self.shape)
         return _Graphs(self.dist, [], self.shape)
 
     def _call(self, function: Callable[..., Any], x: Array) -> Array:
         with np.errstate(all="ignore"):
-            return function(np.ascontiguousarray(x), *(self.arguments if self._simple else ()))
+            arguments = self.arguments if self._shares_graphs else ()
+            return function(np.ascontiguousarray(x), *arguments)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return draws of shape ``(count, *shape)``."""
@@ -122,8 +151,8 @@ class Distribution:
 
     @property
     def has_cdf(self) -> bool:
-        """Whether PyMC knows its distribution function."""
-        return self._graphs.logcdf is not None
+        """Whether it has a continuous distribution function that PyMC knows."""
+        return not self.has_atoms and self._graphs.logcdf is not None
 
     def cdf(self, x: Array) -> Array:
         """Return the distribution function of a scalar."""
@@ -140,7 +169,11 @@ class Distribution:
     def __str__(self) -> str:
         family, arguments = type(self.op).__name__.removesuffix("RV"), list(self.arguments)
         # PyTensor stores a few distributions with a location or a scale that PyMC does not ask for.
-        if family == "HalfNormal":
+        if family == "WeibullBeta":
+            family = "Weibull"
+        elif family == "Interpolated":
+            arguments = arguments[:2]
+        elif family == "HalfNormal":
             arguments = arguments[1:]
         elif family in {"Exponential", "Gamma"}:
             arguments[-1] = 1 / arguments[-1]
@@ -148,6 +181,13 @@ class Distribution:
             str(Distribution(a, ())) if xp.is_symbolic(a) else show_numbers(a) for a in arguments
         )
         return f"{family}({', '.join(shown)})"
+
+
+def untruncated(dist: Tensor) -> tuple[Tensor, tuple[Array, Array]]:
+    """Return the distribution inside a ``pm.Truncated``, and its limits."""
+    *inputs, lower, upper = dist.owner.inputs
+    base = dist.owner.op.base_rv_op.make_node(*inputs).default_output()
+    return base, (_evaluate(lower).astype(float), _evaluate(upper).astype(float))
 
 
 def show_numbers(values: Any) -> str:

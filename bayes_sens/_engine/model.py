@@ -90,7 +90,7 @@ def _declare_block(block: Block, priors: PriorSet, nulls: Values) -> Values:
 
 def _declare_parameters(entry: Entry, limits: dict[str, tuple]) -> Values:
     prior, name = entry.prior, entry.variable
-    if len(entry.names) == 1 and entry.names[0] in limits and isinstance(prior, Stated):
+    if entry.names[0] in limits and isinstance(prior, Stated) and prior.distribution.is_truncatable:
         return entry.split(prior.declare_within(name, *limits[entry.names[0]]))
     if len(entry.names) == 1:
         values = entry.split(prior.declare(name))

@@ -19,6 +19,8 @@ def sample_by_nuts(
     progress: bool,
 ) -> Sample:
     """Sample the free variables with nutpie. The estimands are derived afterwards, uncompiled."""
+    for entry in priors.covering(priors.entries):
+        entry.prior.require_density("NUTS")
     with warnings.catch_warnings():
         # A fit makes its own checks and says what they mean for this model.
         warnings.simplefilter("ignore", RuntimeWarning)

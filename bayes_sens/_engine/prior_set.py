@@ -78,7 +78,7 @@ class PriorSet:
             prior = as_prior(", ".join(names), given, (len(names),), allowed)
         if isinstance(prior, Fixed):
             limits = [p.stand_in(v) for p, v in zip(parameters, prior.value.flat, strict=True)]
-            return Fixed(np.reshape(limits, prior.shape))
+            return Fixed(np.reshape(limits, prior.shape), prior.value)
         return prior
 
     def covering(self, names: Iterable[str]) -> list[Entry]:

@@ -16,7 +16,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._engine.distribution import Distribution, show_numbers
+from bayes_sens._engine.distribution import Distribution, show_numbers, untruncated
 from bayes_sens._engine.terms import POSITIVE, REAL
 from bayes_sens._errors import InputError
 from bayes_sens._input.ratios import on_own_scale
@@ -31,6 +31,9 @@ class Prior(ABC):
     shape: tuple[int, ...] = ()
     low: Array
     high: Array
+
+    def require_density(self, user: str) -> None:  # noqa: B027
+        """Refuse a prior that puts mass on single values, which ``user`` would never visit."""
 
     @abstractmethod
     def draw(self, rng: np.random.Generator, count: int) -> Array:
@@ -71,11 +74,11 @@ class Prior(ABC):
 
 
 class Fixed(Prior):
-    """A known value."""
+    """A known value, which may stand in for a ``stated`` limit."""
 
-    def __init__(self, value: Array) -> None:
+    def __init__(self, value: Array, stated: Array | None = None) -> None:
         self.low = self.high = self.value = value
-        self.shape = value.shape
+        self.shape, self.stated = value.shape, value if stated is None else stated
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return np.full((count, *self.shape), self.value)
@@ -87,7 +90,7 @@ class Fixed(Prior):
         return pm.Deterministic(name, pt.as_tensor(self.value), dims=options.get("dims"))
 
     def __str__(self) -> str:
-        return f"fixed at {show_numbers(self.value)}"
+        return f"fixed at {show_numbers(self.stated)}"
 
 
 class WeakNormal(Prior):
@@ -176,6 +179,13 @@ class Stated(Prior):
             f"({reason}). Check its arguments."
         )
 
+    def require_density(self, user: str) -> None:
+        if self.distribution.has_atoms:
+            raise InputError(
+                f"The prior on {self.label}, {self.distribution}, puts mass on single values, but "
+                f"{user} needs a density. Put a narrow distribution in place of each point mass."
+            )
+
     def _inside(self, x: Array) -> Array:
         return ((x >= self.low) & (x <= self.high)).reshape(len(x), -1).all(1)
 
@@ -211,7 +221,7 @@ class Stated(Prior):
 
     def declare(self, name: str, **options: Any) -> Tensor:
         dist = change_dist_size(self.dist, self.distribution.repeats, expand=True)
-        if self.truncated and not self.shape:
+        if self.truncated and self.distribution.is_truncatable:
             lower, upper = (end if np.isfinite(end) else None for end in (self.low, self.high))
             return pm.Truncated(name, dist, lower=lower, upper=upper)
         if self.truncated:
@@ -249,7 +259,7 @@ def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> 
                 f"{label} is fixed at {given!r}, outside its allowable range, "
                 f"{show_numbers(allowed[0])} to {show_numbers(allowed[1])}."
             )
-    dist: Any = given.to_pymc() if hasattr(given, "to_pymc") else given  # pyright: ignore
+    dist: Any = _converted(label, given) if hasattr(given, "to_pymc") else given
     if not (
         xp.is_symbolic(dist)
         and isinstance(getattr(getattr(dist, "owner", None), "op", None), MeasurableOp)
@@ -259,9 +269,23 @@ def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> 
             f"The prior on {label} is {given!r}. Give a continuous PyMC distribution such as "
             "pm.Normal.dist(0, 1), a PreliZ distribution, or a number."
         )
-    if isinstance(dist.owner.op, RandomVariable) and rvs_in_graph(dist.owner.inputs):
+    if isinstance(dist.owner.op, RandomVariable | pm.Truncated) and rvs_in_graph(dist.owner.inputs):
         raise InputError(
             f"The prior on {label} has random arguments. Give its marginal distribution, "
             "such as pm.StudentT.dist or pm.Mixture.dist."
         )
-    return Stated(label, on_own_scale(label, dist, allowed), shape, allowed)
+    dist = on_own_scale(label, dist, allowed)
+    if isinstance(dist.owner.op, pm.Truncated):  # PyMC could not truncate it a second time.
+        dist, (lower, upper) = untruncated(dist)
+        allowed = np.maximum(allowed[0], lower), np.minimum(allowed[1], upper)
+    return Stated(label, dist, shape, allowed)
+
+
+def _converted(label: str, given: Any) -> Tensor:
+    try:
+        return given.to_pymc()
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"The prior on {label}, {type(given).__name__}, has no PyMC form ({error}). Give a "
+            "PyMC distribution; pm.Truncated.dist and bs.prior.between keep one within limits."
+        ) from None

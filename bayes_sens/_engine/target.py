@@ -31,6 +31,8 @@ class Target:
         names = [variable.name for variable in block.variables]
         entries = priors.covering([*names, *block.depends_on])
         self.free = [entry for entry in entries if not isinstance(entry.prior, Fixed)]
+        for entry in self.free:
+            entry.prior.require_density("a parameter that the data inform")
         self.fixed: Values = {}
         for entry in (entry for entry in entries if entry not in self.free):
             self.fixed |= entry.split(entry.prior.draw(rng, 1))

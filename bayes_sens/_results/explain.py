@@ -106,7 +106,9 @@ class Explanation:
             for label, text in priors.items()
             if any(label == name or name in label.split(", ") for name in reader.varying)
         ]
-        stated += [settings({name: value}) for name, value in reader.fixed.items()]
+        stated += [
+            settings({name: value}, reader.parameters) for name, value in reader.fixed.items()
+        ]
         given = f"With {joined(stated)}, the" if stated else "The"
         given = "Under the stated priors, the" if len(stated) > MOST_NAMED else given
         draws = self.fit.draws(self.name).values
@@ -178,11 +180,13 @@ class Explanation:
             return []  # The others' values leave it no room to move.
         estimate, interval = reader.tipping(curves, name, value)
         start, opening = curves(np.array([origin(parameter)]))[:, 0], []
-        others = f", with {settings(held)}," if held else " alone" * (len(reader.movable) > 1)
+        alone = " alone" * (len(reader.movable) > 1)
+        others = f", with {settings(held, reader.parameters)}," if held else alone
         includes = start[1] <= value <= start[2]
         moved_off = abs(start[0] - self.usual) > 0.01 * (start[2] - start[1])
         if moved_off and (not held or includes != open_question):
-            place = settings({name: origin(parameter)} | held) if held else "the null values"
+            at_start = {name: origin(parameter)} | held
+            place = settings(at_start, reader.parameters) if held else "the null values"
             opening.append(
                 f"At {place} the estimate is {self.scale(start[0])} "
                 f"({self.scale.between(*start[1:])})."

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.terms import REAL, Parameter
 
 
 def shown(values: Any, ratio: bool) -> Array:
@@ -73,9 +74,14 @@ def joined(items: Iterable[str], word: str = "and") -> str:
     return f"{', '.join(rest)} {word} {last}" if rest else last
 
 
-def settings(values: Mapping[str, float]) -> str:
-    """Write the values at which parameters are held."""
-    return joined(f"{name} = {brief(value)}" for name, value in values.items())
+def settings(values: Mapping[str, float], parameters: Mapping[str, Parameter]) -> str:
+    """Write the values at which parameters are held, with infinities for their stand-ins."""
+
+    def stated(parameter: Parameter, value: float) -> str:
+        below, above = parameter.stand_in(REAL)
+        return {below: "−∞", above: "∞"}.get(value) or brief(value)
+
+    return joined(f"{name} = {stated(parameters[name], v)}" for name, v in values.items())
 
 
 def sentence(text: str) -> str:

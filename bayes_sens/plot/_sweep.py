@@ -114,7 +114,7 @@ def sweep(
         ratio_axis(ax, "y")
     if parameter in reader.varying:
         _draw_prior(ax, reader, parameter, x)
-    others = f"\n{wrapped(f'(with {settings(held)})', 70)}" if held else ""
+    others = f"\n{wrapped(f'(with {settings(held, reader.parameters)})', 70)}" if held else ""
     ax.set_xlabel(parameter_label(reader.parameters[parameter]) + others)
     ax.set_ylabel(estimand_label(chosen, 42))
     legend(ax, 3)

@@ -70,7 +70,8 @@ def tipping_map(
     ax = axes(ax, (6.4, 5.8))
     heights = shown(estimate, chosen.ratio)
     _draw_contours(ax, x, y, heights, None if value is None else float(shown(value, chosen.ratio)))
-    title = f"Estimate of {chosen.name}" + (f", with {settings(held)}" if held else "")
+    others = f", with {settings(held, reader.parameters)}" if held else ""
+    title = f"Estimate of {chosen.name}{others}"
     handles: list[Any] = [Line2D([], [], color="0.45", lw=0.8, label=wrapped(title, 40))]
     if value is not None:
         target, colour = brief(float(shown(value, chosen.ratio)), 6), COLOURS["tipping"]
