@@ -14,7 +14,7 @@ def tempered_block(block, priors, rng):
         return exact
     target = Target(block, priors, rng, False)
     start = target._flatten(priors.draw(target._free_names, rng, PARTICLES))
-    x = target._unconstrain(start, np.full(target.size, 1e-12))
+    x = target.supports.unconstrain(start, np.full(target.size, 1e-12))
 
     def densities(x):
         with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from bayes_sens._engine.newton import covariance_root, maximise
 from bayes_sens._engine.prior_set import Entry, PriorSet
 from bayes_sens._engine.priors import Fixed
 from bayes_sens._engine.proposal import Mixture
+from bayes_sens._engine.supports import Supports
 from bayes_sens._results.progress import progress
 
 POLYNOMIAL_ABOVE = 4e7  # Array elements in one pass over the proposals.
@@ -36,37 +37,13 @@ class Target:
         self.fixed: Values = {}
         for entry in (entry for entry in entries if entry not in self.free):
             self.fixed |= entry.split(entry.prior.draw(rng, 1))
-        self.low = np.concatenate([[], *(entry.prior.low.ravel() for entry in self.free)])
-        self.high = np.concatenate([[], *(entry.prior.high.ravel() for entry in self.free)])
-        self.size = len(self.low)
+        low = np.concatenate([[], *(entry.prior.low.ravel() for entry in self.free)])
+        high = np.concatenate([[], *(entry.prior.high.ravel() for entry in self.free)])
+        self.size, self.supports = len(low), Supports(low, high, np.ones(len(low)))
         self.origin, self.basis = np.zeros(self.size), np.eye(self.size)
         self._all_default = all(entry.default for entry in entries) and not block.depends_on
         self._parameters = [name for entry in entries for name in entry.names if name not in names]
         self._priors, self._rng = priors, rng
-
-    def _constrain(self, x: Array) -> tuple[Array, Array]:
-        """Map unconstrained coordinates onto the supports; also return each log derivative."""
-        natural, log_slope = x.copy(), np.zeros_like(x)
-        for i, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
-            u = x[:, i]
-            if np.isfinite(low) and np.isfinite(high):
-                u = np.clip(u, -30, 30)
-                natural[:, i] = low + (high - low) * xp.expit(u)
-                log_slope[:, i] = np.log(high - low) + x[:, i] - 2 * xp.softplus(x[:, i])
-            elif np.isfinite(low) or np.isfinite(high):
-                distance = np.exp(np.clip(u, -200, 200))
-                natural[:, i] = low + distance if np.isfinite(low) else high - distance
-                log_slope[:, i] = u
-        return natural, log_slope
-
-    def _unconstrain(self, natural: Array, margin: Array) -> Array:
-        """Invert ``_constrain``, first moving each value at least ``margin`` from its limits."""
-        margin = np.minimum(margin, (self.high - self.low) / 200)
-        inside = np.clip(natural, self.low + margin, self.high - margin)
-        above = np.log(np.where(np.isfinite(self.low), inside - self.low, 1))
-        below = np.log(np.where(np.isfinite(self.high), self.high - inside, 1))
-        one_sided = np.where(np.isfinite(self.low), above - below, below)
-        return np.where(np.isinf(self.low) & np.isinf(self.high), natural, one_sided)
 
     def _parts(self, natural: Array) -> list[tuple[Entry, Array]]:
         cuts = np.cumsum([entry.prior.low.size for entry in self.free])[:-1]
@@ -82,13 +59,13 @@ class Target:
     def values(self, z: Array) -> Values:
         """Name the natural values at standardised points."""
         values = {name: np.repeat(v, len(z), axis=0) for name, v in self.fixed.items()}
-        for entry, part in self._parts(self._constrain(self.origin + z @ self.basis.T)[0]):
+        for entry, part in self._parts(self.supports.constrain(self.origin + z @ self.basis.T)[0]):
             values |= entry.split(part)
         return values
 
     def log_prior(self, z: Array) -> Array:
         """Return the prior's log density at standardised points."""
-        natural, log_slope = self._constrain(self.origin + z @ self.basis.T)
+        natural, log_slope = self.supports.constrain(self.origin + z @ self.basis.T)
         return log_slope.sum(1) + sum(e.prior.log_density(x) for e, x in self._parts(natural))
 
     def log_likelihood(self, z: Array) -> Array:
@@ -164,15 +141,16 @@ class Target:
         unknown = {name: np.zeros(solution.root.shape[2]) for name in self._parameters}
         root = self._flatten(self.block.unpack(solution.root[0].T) | unknown).T
         spread = self._flatten(self._priors.draw(self._free_names, self._rng, 200))
-        prior_sd = np.subtract(*np.quantile(spread, [0.84, 0.16], axis=0)) / 2
+        below, middle, above = np.quantile(spread, [0.16, 0.5, 0.84], axis=0)
+        self.supports, prior_sd = self.supports.centred(middle), (above - below) / 2
         se = standard_errors(root)
         typical = np.where(se > 0, np.minimum(se, prior_sd), prior_sd)
-        x = self._unconstrain(starts, typical / 2)
-        slope = np.exp(self._constrain(x[:1])[1][0])
+        x = self.supports.unconstrain(starts, typical / 2)
+        slope = np.exp(self.supports.constrain(x[:1])[1][0])
         # Coordinates that the likelihood leaves loose start from the prior's width instead.
         loose = (se == 0) | (se > prior_sd)
         root = np.hstack([root * ~loose[:, None], np.diag(typical)[:, loose]]) / slope[:, None]
-        bounded = np.isfinite(self.low) | np.isfinite(self.high)
+        bounded = np.isfinite(self.supports.low) | np.isfinite(self.supports.high)
         root /= np.where(bounded, np.maximum(standard_errors(root), 1), 1)[:, None]
         self.origin, self.basis = x[0], np.linalg.qr(root.T, mode="r").T
         self.basis = self.basis * np.where(np.diag(self.basis) < 0, -1, 1)
