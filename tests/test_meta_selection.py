@@ -176,6 +176,28 @@ def test_pymc_has_the_same_likelihood(bias):
     assert found == pytest.approx(problem._likelihood.log_likelihood(fixed))
 
 
+@pytest.mark.parametrize(
+    ("weight", "tolerance"),
+    [
+        (lambda t, x: 1.5 + np.tanh(t / x - 1), 5e-4),
+        (lambda t, x: stats.norm.cdf(0.5 - t / x), 5e-4),
+        (lambda t, x: np.where(abs(t / x) > 1.96, 1, 0.3), 1e-4),
+        (lambda t, x: np.where(t / x > 1.96, 1, 0.1 + 0.4 * stats.norm.cdf(t / x)), 1e-3),
+    ],
+    ids=["rising", "falling", "jumps", "both"],
+)
+@pytest.mark.parametrize("strength", [0.5, 2.0])
+def test_a_weight_function_is_normalised_as_by_fine_quadrature(weight, tolerance, strength):
+    likelihood = analysis(WeightFunction(weight))._likelihood
+    values = {"pooled": np.array(0.1), "tau": np.array(0.2), "selection_strength": strength}
+    y, se = SMOKING["yi"].to_numpy()[::6], np.sqrt(SMOKING["vi"].to_numpy())[::6]
+    sd, z = np.hypot(se, 0.2), np.linspace(-6, 6, 400_001)[:, None]
+    chance = np.trapezoid(weight(0.1 + sd * z, se) ** strength * stats.norm.pdf(z), z, axis=0)
+    expected = stats.norm.logpdf(y, 0.1, sd) + strength * np.log(weight(y, se)) - np.log(chance)
+    found = likelihood.log_densities(likelihood.studies.effect, values)[::6]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
 def test_the_bias_of_a_weight_function_has_its_closed_form():
     sd, effect = np.array([0.1, 0.3, 0.8]), 0.1
     index = (effect / sd - 0.5) / np.sqrt(2)

@@ -51,7 +51,7 @@ class WeightedLikelihood(RandomEffects):
 
     @abstractmethod
     def _cell_log_weights(self, values: Values) -> Tensor:
-        """Return the log weights between the cuts: (..., study or 1, cell), at most zero."""
+        """Return the log weights between the cuts: (..., study or 1, cell)."""
 
     @abstractmethod
     def _log_weight(self, effect: Tensor, se: Array, values: Values) -> Tensor:
