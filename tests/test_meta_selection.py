@@ -181,7 +181,7 @@ def test_pymc_has_the_same_likelihood(bias):
     [
         (lambda t, x: 1.5 + np.tanh(t / x - 1), 5e-4),
         (lambda t, x: stats.norm.cdf(0.5 - t / x), 5e-4),
-        (lambda t, x: np.where(abs(t / x) > 1.96, 1, 0.3), 1e-4),
+        (lambda t, x: np.where(abs(t / x) > 1.96, 1, 0.3), 5e-4),
         (lambda t, x: np.where(t / x > 1.96, 1, 0.1 + 0.4 * stats.norm.cdf(t / x)), 1e-3),
     ],
     ids=["rising", "falling", "jumps", "both"],

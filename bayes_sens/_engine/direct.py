@@ -94,15 +94,10 @@ class BlockSampler:
             achieved = efficiency(weights)
             if achieved > GOOD_EFFICIENCY:
                 return self._run_in_full(mixture, achieved, count, (z, weights))
-            stalled = 0.4 < achieved < 1.15 * best_efficiency
             if achieved > best_efficiency:
                 best, best_efficiency = mixture, achieved
-            if stalled:
-                break
             shares = tempered(weights, 20 * size)
-            components = int(
-                np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 2 + 2 * attempt)
-            )
+            components = int(np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 4 + attempt))
             mixture = mixture.split(components).refitted(
                 z, shares, steps=6 if components > 1 else 1
             )
