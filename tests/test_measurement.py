@@ -52,6 +52,51 @@ def unreliable(data, binary=False, **options):
     return bs.MeasurementError("y ~ x + noisy + g", data, "noisy", family=family(binary), **options)
 
 
+def skewed(rng, binary):
+    """A strong effect of 2, of a rare exposure or of a long-tailed one."""
+    z = rng.normal(size=1000)
+    if binary:
+        x = rng.random(1000) < special.expit(-2.5 + 0.5 * z)
+        record = 1.0 * (rng.random(1000) < np.where(x, 0.95, 0.05))
+    else:
+        x = 0.8 * rng.exponential(size=1000) + 0.6 * z
+        record = rng.normal(x, np.sqrt(3 / 7))
+    return pd.DataFrame(
+        {"y": rng.normal(2 * x + z, 0.6 if binary else 1), "record": record, "z": z}
+    )
+
+
+@pytest.mark.parametrize("at", [{"sensitivity": 0.95, "specificity": 0.95}, {"reliability": 0.7}])
+def test_errors_count_the_heteroscedasticity_that_mismeasurement_causes(at):
+    rng, count = np.random.default_rng(0), 600
+    problems = (
+        bs.MeasurementError("y ~ record + z", skewed(rng, "sensitivity" in at), "record")
+        for _ in range(count)
+    )
+    rows = pd.DataFrame([problem.estimate(at).loc["record"] for problem in problems])
+    assert rows["se"].mean() == pytest.approx(rows["estimate"].std(), rel=3 / np.sqrt(2 * count))
+    assert ((rows["lower"] < 2) & (rows["upper"] > 2)).mean() > 0.93
+
+
+def test_nondifferential_error_never_makes_a_clear_association_doubtful():
+    table = pd.DataFrame({"y": [1, 1, 0, 0], "e": [1, 0, 1, 0], "n": [45, 94, 257, 945]})
+    problem = bs.MeasurementError("y ~ e", table, "e", family="binomial", weights="n")
+    assert problem.tipping_point("e", "specificity").isna().all()
+    near_edge = problem.estimate({"specificity": 0.79}).loc["e"]
+    assert 0 < near_edge["lower"] < near_edge["estimate"] < near_edge["upper"] == np.inf
+
+
+@pytest.mark.parametrize("term", ["e", "C(e)"])
+def test_the_exposed_level_is_never_guessed(term):
+    data = study()
+    data["e"] = np.where(data["w"], "exposed", "unexposed")
+    with pytest.raises(bs.InputError, match="which means exposed"):
+        bs.MeasurementError(f"y ~ {term}", data, "e")
+    named = bs.MeasurementError(f"y ~ {term}", data.assign(e=np.where(data["w"], "Yes", "No")), "e")
+    coded = bs.MeasurementError("y ~ w", data, "w")
+    np.testing.assert_allclose(named.estimate(RATES), coded.estimate(RATES))
+
+
 def design(data, *names):
     return np.column_stack([np.ones(len(data)), data[list(names)]])
 

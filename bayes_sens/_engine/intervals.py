@@ -67,6 +67,21 @@ def recentred(
     return np.minimum(lower, point.estimate), np.maximum(upper, point.estimate)
 
 
+def proportional_limits(estimate: Array, se: Array, z: Array, limits: Sequence[Array]) -> Array:
+    """Reshape the limits of an estimate whose test against zero has the known statistic ``z``.
+
+    Each limit is judged by its own standard error, which runs in a line from ``estimate / z`` at
+    zero to ``se`` at the estimate. As in Fieller's interval, the far limit may be infinite.
+    """
+    with np.errstate(all="ignore"):
+        size, margins = np.abs(estimate), np.array(limits) - estimate
+        # An estimate within a standard error of zero says little about that line's slope.
+        growth = (z / size - 1 / se) * np.sign(estimate) * np.minimum(z, 1 / z)
+        shrink = 1 - margins * np.nan_to_num(growth, posinf=0, neginf=0)
+        reshaped = np.where(shrink > 0, margins / shrink, np.copysign(np.inf, margins))
+        return np.where(np.isfinite(margins), estimate + reshaped, limits)
+
+
 def pointwise_level(width: Array, se: Array, level: float) -> Array:
     """Return the level for each end of an interval that covers a point (Imbens and Manski 2004).
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class ErrorModel(ABC):
     blocks: tuple[Block, ...] = ()
     """Further blocks, beside the usual regression's."""
     cost: int = 1
+    keeps_sign = True
+    """Whether the variable's true coefficient is zero exactly when its usual one is."""
 
     def __init__(self, usual: UsualRegression, column: int) -> None:
         self.usual, self.column, self.name = usual, column, usual.names[column]
@@ -64,6 +67,7 @@ class OutcomeError(ErrorModel):
     """An error in the outcome whose mean moves with the treatment."""
 
     assumption = "The error in the outcome is unrelated to the treatment."
+    keeps_sign = False
 
     def parameters(self) -> list[Parameter]:
         """Describe ``gamma``."""
@@ -92,7 +96,9 @@ class ClassicalError(ErrorModel):
     """Noise added to a covariate, corrected by the method of moments.
 
     The covariate's regression on the others, its variance and its mean are estimates too. The
-    standard normal ``covariate_noise`` carries their sampling error.
+    standard normal ``covariate_noise`` carries their sampling error. Its last element carries what
+    model-based errors miss: unless the true covariate is normal, error in it makes the usual
+    regression curved and heteroscedastic.
     """
 
     def __init__(self, usual: UsualRegression, column: int) -> None:
@@ -114,14 +120,16 @@ class ClassicalError(ErrorModel):
         self._centre = np.array([*partial.slopes, *logs, mean])
         errors = np.linalg.qr(usual.unit_errors(influence, len(self._centre)), mode="r")
         self._errors = errors * np.sqrt(usual.count / usual.dof)
-        self.blocks = (Noise("covariate_noise", len(errors)),)
+        self.blocks = (Noise("covariate_noise", len(errors) + 1),)
+        self._residual = measured - usual.matrix @ partial.slopes
+        self._spread = partial.squares / usual.count
         self._attenuation = None
         if usual.binary:
             self._attenuation = Attenuation(usual.matrix @ usual.beta, usual.weights)
 
     def _moments(self, values: Values) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the slopes on the others, the share that they leave, the variance and the mean."""
-        moments = self._centre + xp.dot(values["covariate_noise"], self._errors)
+        moments = self._centre + xp.dot(values["covariate_noise"][..., :-1], self._errors)
         share, variance = xp.exp(moments[..., -3]), xp.exp(moments[..., -2])
         return moments[..., :-3], share, variance, moments[..., -1]
 
@@ -149,6 +157,24 @@ class ClassicalError(ErrorModel):
         apparent = self._signal(values) * (1 / self._conditional(values) - 1)
         return self._attenuation.share(apparent) if self._attenuation else apparent
 
+    def _mean(self, rows: Array) -> Array:
+        return rows @ self.usual.weights / self.usual.count
+
+    @cached_property
+    def _cumulants(self) -> float:
+        """The excess, for a normal error whose variance is the whole of the record's."""
+        deviation = self.usual.matrix[:, self.column] - self._centre[-1]
+        squares, variance = self._residual**2 / self._spread, self._mean(deviation**2)
+        joint = self._mean(squares * deviation**2) / variance - 1 - 2 * self._spread / variance
+        fourth, eighth = self._mean(squares**2), self._mean(squares**4)
+        # Most samples understate a fourth moment, so it is raised by its standard error.
+        doubt = np.sqrt(max(eighth / fourth**2 - 1, 0) / self.usual.count)
+        return float((2 * joint - fourth + 3) * (1 + doubt) * (variance / self._spread) ** 2)
+
+    def _excess(self, values: Values) -> Tensor:
+        """Return the variance that one row adds to the usual slope, over the true slope squared."""
+        return (1 - values["reliability"]) ** 2 * self._cumulants
+
     def parameters(self) -> list[Parameter]:
         """Describe ``reliability``."""
         meaning = f"the share of the variance of {self.name} that is not error"
@@ -165,8 +191,11 @@ class ClassicalError(ErrorModel):
 
     def coefficients(self, values: Values) -> Tensor:
         """Undo the attenuation, and take back what the other covariates absorbed."""
-        beta = values["beta"]
-        absorbed = beta[..., self.column] * (1 / self._conditional(values) - 1)
+        beta, factor = values["beta"], 1 / self._conditional(values)
+        if not self.usual.binary and self.usual.clusters is None:
+            sd = xp.sqrt(xp.maximum(self._excess(values), 0.0) / self.usual.count)
+            factor = factor * (1 + factor * sd * values["covariate_noise"][..., -1])
+        absorbed = beta[..., self.column] * (factor - 1)
         latent = beta + xp.column(absorbed) * (self.own - self._moments(values)[0])
         if self._attenuation is None:
             return latent
@@ -216,6 +245,27 @@ class LinearMisclassification(ClassicalError):
         recorded = self._prevalence(values)
         above = xp.maximum(values["sensitivity"] - recorded, 0.0)
         return above * (recorded - 1 + values["specificity"]) / (recorded * (1 - recorded))
+
+    @cached_property
+    def _products(self) -> tuple[Array, Array, Array]:
+        """Means of functions of the fitted chance and the residual, alone and times the record."""
+        recorded, squares = self.usual.matrix[:, self.column], self._residual**2
+        rest = 1 - recorded + self._residual  # The fitted chance of being recorded as 0.
+        functions = np.array([np.ones(len(rest)), rest, rest**2, squares])
+        return self._mean(functions), self._mean(functions * recorded), self._mean(squares**2)
+
+    def _excess(self, values: Values) -> Tensor:
+        # With U the error, R the residual and s = product + gap * record, whose mean is U's
+        # variance, this is Var(s - R U) less the variance that the other terms already count.
+        false, true = 1 - values["specificity"], values["sensitivity"]
+        product, gap, (alone, times, fourth) = false * true, 1 - false - true, self._products
+        s, s_rest, s_rest2, s_square = (product * alone[i] + gap * times[i] for i in range(4))
+        skew = ((false + true) * gap + product) * (2 * times[1] - times[0])
+        skew = skew - product * gap * (2 * alone[1] - 1)
+        share = s / self._spread
+        own = s_rest2 - skew - 2 * (product * s + gap * s_rest)
+        counted = share**2 * fourth - 2 * share * s_square + s * (self._spread - s)
+        return (own - counted) / self._spread**2
 
     def parameters(self) -> list[Parameter]:
         """Describe ``sensitivity`` and ``specificity``."""

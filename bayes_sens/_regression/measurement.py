@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Solution
 from bayes_sens._engine.edges import EdgedProblem
 from bayes_sens._engine.family import STEP
-from bayes_sens._engine.terms import Estimand
+from bayes_sens._engine.intervals import proportional_limits
+from bayes_sens._engine.terms import Estimand, Point
 from bayes_sens._errors import InputError, check_number, listing
 from bayes_sens._input.columns import token
 from bayes_sens._input.formulas import read_frame
@@ -142,6 +143,20 @@ class MeasurementError(EdgedProblem):
         estimate, change = (np.concatenate(part) for part in zip(*parts, strict=True))
         return estimate, np.subtract(*np.split(change, 2, axis=-1)) / (2 * STEP)
 
+    def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
+        limits = super()._limits(point, level, interval)
+        if interval == "wald" or not self._error.keeps_sign:
+            return limits
+        at, usual = (..., self._error.column), self._usual_point
+        z = abs(usual.estimate[at] / usual.se[at])
+        own = proportional_limits(point.estimate[at], point.se[at], z, [x[at] for x in limits])
+        limits[0][at], limits[1][at] = own
+        return limits
+
+    @cached_property
+    def _usual_point(self) -> Point:
+        return self._point(self._nulls(1))
+
     def local(self, error_sd: float | None = None) -> Any:
         """Restate error in a linear model's outcome as a local misspecification.
 
@@ -203,9 +218,11 @@ def _covariate_kind(usual: UsualRegression, frame: Frame, column: int, variable:
     if not np.isin(values, ends).all():
         return ClassicalError
     clear = ends == (0, 1)
-    if usual.names[column].startswith(f"{variable}[T."):
-        ordered = isinstance(frame.series(variable).dtype, pd.CategoricalDtype)
-        clear = ordered or token(frame.categories(variable)[1][-1]) in {"yes", "y", "t", 1.0}
+    if level := re.search(r"\[T\.(.*)\]$", usual.names[column]):
+        sources = [name for name, columns in usual.uses.items() if column in columns]
+        ordered = all(frame.column(name).is_categorical for name in sources)
+        chosen = "base=" in usual.names[column] or "levels=" in usual.names[column]
+        clear = ordered or chosen or token(level[1]) in {"yes", "y", "t", 1.0}
     if not clear:
         raise InputError(
             f"variable {variable!r} has two values, and it matters which means exposed. "

@@ -46,6 +46,7 @@ class LogisticMisclassification(ErrorModel):
         size = len(usual.names)
         check_size("coefficients", size, MOST_COEFFICIENTS, "Use fewer covariates.")
         self.assumption, self.differential = f"{self.name} is recorded without error.", differential
+        self.keeps_sign = not differential
         self._slopes = usual.partial(column).slopes
         self._whiten = usual.factor / np.sqrt(usual.count)
         self._basis = np.linalg.inv(self._whiten)
