@@ -475,3 +475,40 @@ def test_a_saved_fit_plots_the_same_curves(tmp_path):
         bs.plot.survival(fit).lines, bs.plot.survival(loaded).lines, strict=True
     ):
         np.testing.assert_array_equal(first.get_ydata(), second.get_ydata())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("by", [None, ARMS])
+def test_with_nobody_censored_before_the_horizon_every_call_works(family, by, tmp_path):
+    problem, share = build(horizon=90, by=by, family=family), (lung()["time"] > 90).mean()
+    bounds = problem.bounds().loc["survival"]
+    np.testing.assert_allclose(bounds.loc["ignorance", ["lower", "upper"]].astype(float), share)
+    assert problem.local().efficiency()["survival"] == pytest.approx(1)
+    fit = problem.fit(dict.fromkeys(problem.parameters, pm.Normal.dist(0, 1)), random_seed=1)
+    assert fit.draws("survival").std() == pytest.approx(
+        np.sqrt(share * (1 - share) / 228), rel=0.06
+    )
+    assert bs.load(fit.save(tmp_path / "fit.nc")).explain() == fit.explain()
+
+
+def visits():
+    return pd.DataFrame({"time": np.repeat([1, 2, 12], [40, 40, 20])}).assign(
+        died=np.repeat([1, 0, 1, 0], [20, 20, 20, 40])
+    )
+
+
+def test_the_plotted_band_falls_between_observed_times():
+    problem = build(visits(), "time ~ 1", horizon=12, by=None, family="exponential")
+    band = bs.plot.survival(problem, {"eta": (0, 2)}).collections[0].get_paths()[0].vertices
+    drawn = band[abs(band[:, 0] - 8) < 0.1, 1]
+    earlier = build(visits(), "time ~ 1", horizon=8, by=None, family="exponential")
+    expected = earlier.bounds({"eta": (0, 2)}).loc[("survival", "ignorance"), ["lower", "upper"]]
+    np.testing.assert_allclose([drawn.min(), drawn.max()], expected.astype(float), atol=0.01)
+
+
+def test_times_rounded_to_visits_are_remarked_on():
+    def remarked(problem):
+        return any("only a few times" in note for note in problem.estimate().attrs["notes"])
+
+    assert remarked(build(visits(), "time ~ 1", horizon=12, by=None))
+    assert not remarked(build())

@@ -190,6 +190,11 @@ class Censoring(Problem):
                     f"Follow-up{place} ends at {last:g}, before the horizon: from then on "
                     "survival rests on the hazard model alone."
                 )
+        if people.unfinished.any() and people.is_coarse:
+            remarks.append(
+                "The events fall at only a few times, but the hazard model takes times as exact. "
+                "If they are visits, compare with the Kaplan-Meier curve in bs.plot.survival."
+            )
         if (people.unfinished & ~people.dropout).any():
             remarks.append(
                 "Censoring other than dropout is taken as ignorable, even in worst_case."

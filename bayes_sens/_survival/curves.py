@@ -9,7 +9,7 @@ from bayes_sens._engine.averages.compression import compress
 from bayes_sens._survival.followup import kaplan_meier
 from bayes_sens._survival.hazard import Hazard
 
-MOST_TIMES, MOST_ROWS = 120, 200
+TIMES, MOST_OBSERVED_TIMES, MOST_ROWS = 140, 100, 200
 ETA = 2 * xp.logit(np.linspace(1e-11, 1 - 1e-11, 41))  # From minus to plus infinity, in effect.
 STEP = 1e-4
 
@@ -22,10 +22,10 @@ def survival_curves(hazard: Hazard, parameters: list[str]) -> xr.Dataset:
     """
     data = hazard.data
     times = np.unique(data.time[data.time < data.horizon])
-    if len(times) > MOST_TIMES:
-        even = np.linspace(0, data.horizon, MOST_TIMES // 2)[1:-1]
-        times = np.union1d(even, np.quantile(times, np.linspace(0, 1, MOST_TIMES // 2)))
-    times = np.concatenate([[0], times, [data.horizon]])
+    if len(times) > MOST_OBSERVED_TIMES:
+        times = np.quantile(times, np.linspace(0, 1, MOST_OBSERVED_TIMES))
+    # Between observed times, the curves still fall as the censored are taken to fail.
+    times = np.union1d(times, np.linspace(0, data.horizon, TIMES - len(times)))
     whitener = np.linalg.inv(hazard.root)
     left, sizes, right = np.linalg.svd(hazard.influence() @ whitener.T, full_matrices=False)
     scores = (left * (sizes > 1e-5)) @ right

@@ -15,6 +15,7 @@ from bayes_sens._input.grouping import Groups, read_groups
 
 MOST_COVARIATES = 100
 MOST_ARMS = 8
+COARSE = 0.08  # The share of pairs of events that tie: as at a dozen equally likely times.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,12 @@ class FollowUp:
     def unfinished(self) -> Array:
         """Marks those censored before the horizon, whose outcome there is unknown."""
         return ~self.event & (self.time < self.horizon)
+
+    @cached_property
+    def is_coarse(self) -> bool:
+        """Whether two events share a time so often that the times must be rounded."""
+        counts = np.unique_counts(self.time[self.event]).counts
+        return bool(counts @ (counts - 1.0) > COARSE * counts.sum() ** 2 + 10)
 
     @cached_property
     def censoring(self) -> tuple[Array, Array]:

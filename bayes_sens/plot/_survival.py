@@ -84,7 +84,7 @@ def survival(
         fontsize="small",
     )
     within = "" if arm is None else plain(f", {curves.attrs['by']} = {arm}")
-    ax.set(xlim=(0, time[-1]), ylim=(0, 1.01))
+    ax.set(xlim=(0, 1.01 * time[-1]), ylim=(0, 1.01))
     ax.set(xlabel=plain(curves.attrs["time_label"]), ylabel=f"Survival{within}")
     return ax
 

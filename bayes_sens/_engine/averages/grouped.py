@@ -129,7 +129,10 @@ class Averages(Noise):
             The error acts on the logit scale, or on the log scale if this is infinite.
         """
         loadings = self._loadings[group]
-        totals = xp.dot(terms, loadings) if len(loadings) else np.zeros(loadings.shape[1])
+        if len(loadings):
+            totals = xp.dot(terms, loadings)
+        else:
+            totals = xp.column(terms.sum(-1)) + np.zeros(loadings.shape[1])
         if known is not None:
             totals = totals + self._known[group][known]
         mean = totals[..., 0]
