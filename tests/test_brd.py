@@ -304,3 +304,28 @@ def test_number_line_places_every_model():
     points = dict(zip(labels, ax.lines[0].get_xdata(), strict=False))
     assert points["BRD8"] == pytest.approx(IDENTIFIED[8][1], abs=1e-5)
     assert labels[-1] == "Model 12"
+
+
+@pytest.mark.parametrize(
+    "counts", [[[300, 100, 90], [80, 200, 140], [0, 0, 250]], [[30, 10, 0], [8, 20, 0], [0, 0, 25]]]
+)
+def test_bounds_hold_a_sweep_when_nobody_withheld_the_first_answer_alone(counts):
+    problem = brd(counts, 11, {"p": {"independence": "yes"}})
+    swept = problem.sweep({"alpha_k": [-np.inf, -1, 0, 1, np.inf]})["estimate"]
+    bounds = problem.bounds()
+    np.testing.assert_allclose(ends(bounds, "p", "ignorance"), [swept.min(), swept.max()])
+    assert any("nothing determines alpha_j" in note for note in bounds.attrs["notes"])
+
+
+@pytest.mark.parametrize("counts", [[[300, 100, 40], [120, 80, 60], [20, 45, 20]], FLUVOXAMINE])
+def test_a_fit_is_explained_and_saved_when_the_data_rule_out_a_null(counts, tmp_path):
+    problem = brd(counts, 12)
+    low, high = problem.parameters["alpha_k"].range
+    assert not low <= 0 <= high
+    fit = problem.fit(dict.fromkeys(problem.parameters, pm.Normal.dist(0, 2)), random_seed=1)
+    text = fit.explain("theta", float(fit.draws("theta").mean()))
+    assert "with alpha_k =" in text
+    loaded = bs.load(fit.save(tmp_path / "fit.nc"))
+    assert loaded.explain("theta", float(fit.draws("theta").mean())) == text
+    with pytest.raises(bs.InputError, match="alpha_k is left at its null"):
+        problem.estimate()

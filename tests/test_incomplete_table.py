@@ -8,6 +8,7 @@ import pytest
 from contract import Contract
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from surveys import (
     ESTIMANDS,
     PLEBISCITE,
@@ -24,6 +25,7 @@ from surveys import (
 )
 
 import bayes_sens as bs
+from bayes_sens._engine.arrays import INTERPRETED
 
 tables = st.lists(st.integers(1, 60), min_size=9, max_size=9).map(lambda x: np.reshape(x, (3, 3)))
 
@@ -296,3 +298,34 @@ def test_bad_arguments_are_named(arguments, message):
     usual = {"data": frame(PLEBISCITE), "variables": TWO, "estimands": ESTIMANDS, "counts": "count"}
     with pytest.raises(bs.InputError, match=message):
         bs.IncompleteTable(**usual | arguments)
+
+
+def test_a_risk_difference_stays_within_its_worst_case_on_sparse_tables():
+    def difference(p):
+        return p[0, 0] / p[0].sum() - p[1, 0] / p[1].sum()
+
+    rng = np.random.default_rng(0)
+    sparse = rng.integers(1, 10, (25, 3, 3)) * (rng.random((25, 3, 3)) < 0.7)
+    sparse[:, :2, 1] += 1
+    for counts in [[[0, 6, 6], [0, 8, 5], [0, 9, 6]], *sparse]:
+        bounds = incomplete(counts, {"rd": difference}).bounds()
+        (low, high), (least, greatest) = (
+            ends(bounds, "rd", m) for m in ("ignorance", "worst_case")
+        )
+        assert least - 1e-6 <= low <= high <= greatest + 1e-6
+
+
+def test_pymc_computes_the_log_likelihood_of_the_model():
+    fit = incomplete(PLEBISCITE).fit({"delta_attendance": 0, "delta_independence": 0}, draws=10)
+    found = pm.compute_log_likelihood(
+        fit.idata,
+        model=fit.model,
+        extend_inferencedata=False,
+        progressbar=False,
+        compile_kwargs={"mode": INTERPRETED},
+    )
+    counts = fit.idata["observed_data"]["observed_count"].values
+    expected = stats.multinomial.logpmf(
+        counts, 2074, fit.idata["posterior"]["observed_probability"]
+    )
+    np.testing.assert_allclose(found["observed_count"], expected, rtol=1e-8)

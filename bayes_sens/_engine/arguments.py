@@ -9,7 +9,7 @@ from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.intervals import INTERVALS
 from bayes_sens._engine.search import Spans
 from bayes_sens._engine.terms import Parameter
-from bayes_sens._errors import InputError, check_choice, check_number, listing
+from bayes_sens._errors import InputError, check_choice, check_count, check_number, listing
 
 type Parameters = Mapping[str, Parameter]
 
@@ -18,6 +18,13 @@ def check_interval(level: float, interval: str) -> None:
     """Refuse an impossible confidence level or an unknown kind of interval."""
     check_number("level", level, 0, 1)
     check_choice("interval", interval, INTERVALS)
+
+
+def seed(random_seed: int | np.random.Generator | None) -> int:
+    """Return a seed that can be shown: the one given, or one drawn."""
+    if random_seed is None or isinstance(random_seed, np.random.Generator):
+        return int(np.random.default_rng(random_seed).integers(2**32))
+    return check_count("random_seed", random_seed, least=0)
 
 
 def _numbers(parameters: Parameters, given: Mapping[str, Any]) -> dict[str, Array]:
@@ -52,16 +59,31 @@ def held_values(
     parameters: Parameters, at: Mapping[str, float], varied: Collection[str] = ()
 ) -> dict[str, float]:
     """Return a value for every parameter that is not varied: the given one, or its null."""
-    held = {name: p.null for name, p in parameters.items() if name not in varied}
-    for name, numbers in _numbers(parameters, at).items():
-        if name in varied or len(numbers) > 1:
-            raise InputError(f"at takes one value for {name}, and only if it is not being varied.")
-        held[name] = float(numbers[0])
+    given = given_values(parameters, at, varied)
+    held = {name: given.get(name, p.null) for name, p in parameters.items() if name not in varied}
     for name, value in held.items():
         low, high = parameters[name].range
         if value < low or value > high:
-            raise _outside(name, [value], (low, high))
+            raise InputError(
+                f"{name} is left at its null, {value:g}, which is outside its allowable range, "
+                f"{low:.6g} to {high:.6g}. Give it a value inside that in at=."
+            )
     return held
+
+
+def given_values(
+    parameters: Parameters, at: Mapping[str, float], varied: Collection[str] = ()
+) -> dict[str, float]:
+    """Read single values, each within its allowable range."""
+    given = {}
+    for name, numbers in _numbers(parameters, at).items():
+        if name in varied or len(numbers) > 1:
+            raise InputError(f"at takes one value for {name}, and only if it is not being varied.")
+        low, high = parameters[name].range
+        if not low <= numbers[0] <= high:
+            raise _outside(name, numbers, (low, high))
+        given[name] = float(numbers[0])
+    return given
 
 
 def grid_axes(parameters: Parameters, grid: Mapping[str, Any]) -> dict[str, Array]:

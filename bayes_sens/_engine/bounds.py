@@ -41,10 +41,11 @@ def still_growing(near: Array, far: Array, yardstick: Array) -> Array:
     """Say which values keep rising between the two stand-ins for an open end.
 
     The stand-ins lie where every finite limit has been reached to rounding error, so anything
-    that still moves there has no limit.
+    that still moves there has no limit, unless it is vanishing.
     """
     with np.errstate(invalid="ignore"):
-        return far - near > 1e-3 * np.abs(near) + 1e-2 * yardstick + 1e-200
+        vanishing = np.abs(far) < 1e-6 * np.abs(near)
+        return (far - near > 1e-3 * np.abs(near) + 1e-2 * yardstick + 1e-200) & ~vanishing
 
 
 def find_region(

@@ -135,15 +135,14 @@ class Reader:
 
         A fixed parameter keeps its value. One that a varied parameter needs, if it is to have any
         effect, goes to the far end of its prior's central 95%. One whose null lies outside that
-        interval goes to its prior's median.
+        interval goes to its prior's median. None leaves its allowable range.
         """
         held = {
             name: float(np.clip(value, *self.parameters[name].range))
             for name, value in self.fixed.items()
             if name not in varied
         }
-        given = arguments.held_values(self.parameters, at or {}, varied)
-        held |= {name: given[name] for name in at or {}}
+        held |= arguments.given_values(self.parameters, at or {}, varied)
         for name in varied:
             needs = self.parameters[name].needs
             if any(k in varied or held.get(k, n := self.parameters[k].null) != n for k in needs):
@@ -157,6 +156,10 @@ class Reader:
             low, high = self.central(name, 0.95)
             if name not in {*held, *varied} and not low <= origin(self.parameters[name]) <= high:
                 held[name] = self._rounded(name, self.central(name, 0)[0])
+        for name, parameter in self.parameters.items():
+            low, high = parameter.range
+            if name not in {*held, *varied} and (parameter.null < low or parameter.null > high):
+                held[name] = self._rounded(name, (low + high) / 2)
         return held
 
     def _rounded(self, name: str, value: float) -> float:

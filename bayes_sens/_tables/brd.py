@@ -146,7 +146,17 @@ class BRDTable(ModelledTable):
             f"With {' and '.join(self._held)} at zero this is model BRD{self._null_model}, not "
             "missing at random. The ignorable row is the missing-at-random fit."
         )
-        return [remark] if self._held else super()._remarks()
+        remarks = [remark] if self._held else super()._remarks()
+        for name in self._held:
+            side = AXES[name][0]
+            alone = (self._table.patterns == [side == 0, side == 1]).all(1).any()
+            if not alone and self._table.patterns[:, side].any():
+                other = CROSS[side] if name in OWN else OWN[side]
+                remarks.append(
+                    f"Nobody withheld only {list(self._table.levels)[side]}, so nothing determines "
+                    f"{other}, and it is held at zero. worst_case does not rest on that."
+                )
+        return remarks
 
     def _parameter(self, name: str) -> Parameter:
         variables = list(self._table.levels.items())
@@ -226,8 +236,10 @@ class BRDTable(ModelledTable):
     def _bounding(self, spans: Spans) -> tuple[BRDTable, Spans]:
         # Over its whole range a restricted parameter gives limits that depend on the grid and
         # can leave the unit interval, so its unrestricted partner is held instead.
-        spans = {k: v for k, v in spans.items() if k in OWN or v != self._parameters[k].range}
-        held = tuple(name if name in spans else OWN[AXES[name][0]] for name in self._held)
+        limited = self._allowed({OBSERVED: self._table.shares})
+        whole = [k for k in limited if k not in spans or spans[k] == self._parameters[k].range]
+        spans = {name: span for name, span in spans.items() if name not in whole}
+        held = tuple(OWN[AXES[name][0]] if name in whole else name for name in self._held)
         if held not in self._partitions:
             self._partitions[held] = self.with_model(self._model, held)
         return self._partitions[held], spans

@@ -23,7 +23,7 @@ FLOOR = 1e-13  # Stands in for an empty cell, so that people can still be shared
 class LogRatios(Transform):
     """Log ratios to the fullest cell, so that nearly empty cells do not disturb the others."""
 
-    name, ndim_supp = "log_ratio", 1
+    name, ndim_supp = "logratio", 1  # PyMC takes a transform's name to hold no underscore.
 
     def __init__(self, reference: int, size: int) -> None:
         self.reference, self.size = reference, size
@@ -66,11 +66,8 @@ class OneRespondent(Prior):
         return special.xlogy(self.concentration - 1, x).sum(1)
 
     def declare(self, name: str, **options: Any) -> Tensor:
-        start = (self.counts + self.concentration) / (self.counts.sum() + 1)
-        transform = LogRatios(int(self.counts.argmax()), len(start))
-        return pm.Dirichlet(
-            name, self.concentration, default_transform=transform, initval=start, **options
-        )
+        transform = LogRatios(int(self.counts.argmax()), len(self.counts))
+        return pm.Dirichlet(name, self.concentration, default_transform=transform, **options)
 
     def __str__(self) -> str:
         return f"Dirichlet({show_numbers(self.concentration)})"
