@@ -106,3 +106,25 @@ def test_refusals():
         bs.calibrate(brd(PLEBISCITE, 10), replications=10**9)
     with pytest.raises(bs.InputError, match="rows is 0"):
         bs.calibrate(brd(PLEBISCITE, 10), rows=[50, 0])
+
+
+def test_a_model_without_sensitivity_parameters_has_its_posterior_checked():
+    options = {"replications": 3, "draws": 20, "random_seed": np.random.default_rng(1)}
+    result = bs.calibrate(bs.MetaAnalysis(bs.datasets.bcg(), "yi", variance="vi"), {}, **options)
+    assert len(result.ranks) == 3
+
+
+def test_the_truth_is_never_placed_at_infinity():
+    problem = bs.MeasurementError("y ~ t + x", people(), "y", "t")
+    for ranges in (None, {"gamma": (0, np.inf)}):
+        with pytest.raises(bs.InputError, match="t is unbounded"):
+            bs.calibrate(problem, ranges=ranges)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"random_seed": 1.5}, {"random_seed": -1}, {"ranges": (-1, 1)}, {"rows": []}, {"n_jobs": 0}],
+)
+def test_bad_arguments_are_input_errors(options):
+    with pytest.raises(bs.InputError, match=f"{next(iter(options))}|mapping"):
+        bs.calibrate(brd(PLEBISCITE, 10), PRIORS, **options)

@@ -44,7 +44,7 @@ class Experiment:
         self, truth: str, rows: int, seeds: list[np.random.SeedSequence]
     ) -> list[Outcome | str]:
         """Run a batch. A simulated data set that the family refuses gives the message instead."""
-        priors = self.problem._prior_set(self.priors or self.truths[truth])
+        priors = self.problem._prior_set(self.truths[truth] if self.priors is None else self.priors)
         results: list[Outcome | str] = []
         for seed in seeds:
             rng = np.random.default_rng(seed)

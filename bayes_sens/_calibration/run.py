@@ -1,6 +1,7 @@
 """Planning a calibration and spreading it over workers."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ def calibrate(
     draws: int = 1000,
     sampler: str = "direct",
     n_jobs: int | None = None,
-    random_seed: int | None = None,
+    random_seed: int | np.random.Generator | None = None,
     progressbar: bool = True,
 ) -> Calibration:
     """Simulate from a problem, hide the data, refit, and see how often the truth is covered.
@@ -64,7 +65,7 @@ def calibrate(
     n_jobs : int, optional
         Workers for joblib; -1 for all cores. Inside ``joblib.parallel_config(backend="dask")``
         the work runs on that cluster. The results do not depend on either.
-    random_seed : int, optional
+    random_seed : int or numpy.random.Generator, optional
         Makes the results reproducible.
     progressbar : bool
         Whether to show progress.
@@ -73,12 +74,16 @@ def calibrate(
     -------
     Calibration
     """
+    if not isinstance(problem, Problem):
+        raise InputError(f"Give a problem, not a {type(problem).__name__}. A fit has fit.problem.")
     arguments.check_interval(level, interval)
     check_choice("sampler", sampler, ("auto", "direct", "nuts"))
     check_count("draws", draws, least=10)
     check_size("replications", check_count("replications", replications), MOST_REPLICATIONS, "")
+    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs < 0):
+        check_count("n_jobs", n_jobs)
     given: Any = int(problem._rows) if rows is None else rows
-    sizes = [check_count("rows", size, least=2) for size in np.atleast_1d(given).tolist()]
+    sizes = [check_count("rows", size, least=2) for size in np.ravel(given).tolist() or [given]]
     check_size("rows", max(sizes), MOST_ROWS, "Simulate smaller samples.")
     spans = _spans(problem, priors, ranges or {}, level)
     truths = _truths(problem, spans, estimand, level, interval)
@@ -86,9 +91,8 @@ def calibrate(
 
     cells = [(size, t) for size in sizes for t in [*truths, *[FROM_PRIOR] * (priors is not None)]]
     batches = []
-    for cell, seed in zip(
-        cells, np.random.SeedSequence(random_seed).spawn(len(cells)), strict=True
-    ):
+    root = np.random.SeedSequence(arguments.seed(random_seed))
+    for cell, seed in zip(cells, root.spawn(len(cells)), strict=True):
         seeds = seed.spawn(replications)
         batches += [(cell, seeds[start : start + BATCH]) for start in range(0, len(seeds), BATCH)]
     jobs = (delayed(experiment.run)(truth, size, seeds) for (size, truth), seeds in batches)
@@ -109,7 +113,8 @@ def _spans(problem: Problem, priors: Priors | None, ranges: Mapping, level: floa
     central = {}
     if priors is not None:
         central = problem._prior_set(priors).quantiles(np.array([1 - level, 1 + level]) / 2)
-    return arguments.spans(problem.parameters, central | dict(ranges))[0]
+    stated = arguments.spans(problem.parameters, ranges)[0]
+    return arguments.spans(problem.parameters, central | stated)[0]
 
 
 def _truths(
@@ -117,19 +122,21 @@ def _truths(
 ) -> dict[str, dict[str, float]]:
     """Place the true parameters in the middle of their ranges, and at an estimand's extremes."""
     region = problem._region(spans, level, interval)
-    if np.isinf(region.ignorance).all():
-        raise InputError("Over these ranges every estimand is unbounded. Give priors or ranges.")
     if region.problem is not problem:
         raise InputError(
             "The whole range of a parameter that the data restrict changes with each sample. Give "
             "ranges inside it, or make its unrestricted partner the sensitivity parameter."
         )
     names, box = list(problem.estimands), region.box
+    bounded = np.isfinite(region.ignorance).all(0)
     if estimand is None:
         with np.errstate(all="ignore"):
-            movement = np.ptp(region.ignorance, axis=0) / region.se.max(0)
-        estimand = names[int(np.nan_to_num(movement, posinf=0).argmax())]
+            movement = np.nan_to_num(np.ptp(region.ignorance, axis=0) / region.se.max(0), posinf=0)
+        moves = movement.max() > 1e-6 or bounded.all()
+        estimand = names[int(movement.argmax() if moves else bounded.argmin())]
     check_choice("estimand", estimand, names)
+    if not bounded[names.index(estimand)]:
+        raise InputError(f"Over these ranges {estimand} is unbounded. Give priors or ranges.")
     least, greatest = region.extremes[:, names.index(estimand)]
     points = {"inside": (least + greatest) / 2}
     if box.free:

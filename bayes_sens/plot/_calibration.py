@@ -1,18 +1,17 @@
 """Plots of a calibration."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
+from bayes_sens._calibration.result import Calibration
 from bayes_sens._errors import InputError, check_choice
 from bayes_sens.plot._common import PALETTE, axes, plain
 
-if TYPE_CHECKING:
-    from bayes_sens._calibration.result import Calibration
+
+def _check(calibration: Calibration) -> None:
+    if not isinstance(calibration, Calibration):
+        raise InputError(f"Give the result of bs.calibrate, not a {type(calibration).__name__}.")
 
 
 def _chosen(names: list[str], estimand: str | None) -> str:
@@ -37,6 +36,7 @@ def coverage(calibration: Calibration, estimand: str | None = None, ax: Axes | N
     -------
     matplotlib.axes.Axes
     """
+    _check(calibration)
     table = calibration.coverage.reset_index()
     estimand = _chosen(list(table["estimand"].unique()), estimand)
     table = table[table["estimand"] == estimand]
@@ -75,6 +75,7 @@ def ranks(calibration: Calibration, estimand: str | None = None, ax: Axes | None
     -------
     matplotlib.axes.Axes
     """
+    _check(calibration)
     if calibration.ranks.empty:
         raise InputError("This calibration has no ranks. Pass priors to bs.calibrate.")
     estimand = _chosen(list(calibration.ranks.columns), estimand)
