@@ -18,7 +18,7 @@ from bayes_sens._errors import InputError
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
 
-WARM_UP = 25
+WARM_UP, MOST_RETRIES = 25, 3
 GOOD_EFFICIENCY, LEAST_EFFICIENCY, MOST_PARETO_K = 0.65, 0.08, 0.7
 MOST_WEIGHT = 0.012  # The share of the posterior that one proposal may stand for.
 LONGEST_RUN = 100_000  # Draws a chain in one batch, which bounds memory.
@@ -112,7 +112,7 @@ class BlockSampler:
         expected: float,
         count: int,
         pilot: tuple[Array, Array] | None = None,
-        retries: int = 3,
+        failed: tuple[tuple[Array, Array], ...] = (),
     ) -> tuple[Array, Array]:
         """Propose enough for the efficiency expected; widen and repeat if a tail was missed."""
         self._mixture, self._thin = mixture, int(np.clip(np.ceil(0.38 / expected), 1, 6))
@@ -121,12 +121,15 @@ class BlockSampler:
             more = self._propose(mixture, wanted - len(z))
             z, weights = np.vstack([z, more[0]]), np.append(weights, more[1])
         z, weights = z[:wanted], weights[:wanted]
-        if not retries or _largest_share(weights) < MOST_WEIGHT / 3:
+        if len(failed) == MOST_RETRIES or _largest_share(weights) < MOST_WEIGHT / 3:
             return z, weights
+        # Every failed run is kept for the refit, or a tail that one of them found would be lost.
+        heaviest, failed = z[weights.argmax()], (*failed, (z, weights))
+        z, weights = map(np.concatenate, zip(*failed, strict=True))
         # Fitting to the squared weights as well spreads the proposal towards the heavy ones.
         shares = (tempered(weights, 20 * z.shape[1]) + tempered(2 * weights, 5 * z.shape[1])) / 2
-        wider = mixture.split(2).with_component(z[weights.argmax()]).refitted(z, shares, steps=4)
-        return self._run_in_full(wider, 0.39 / (self._thin + 1), count, retries=retries - 1)
+        wider = mixture.split(2).with_component(heaviest).refitted(z, shares, steps=4)
+        return self._run_in_full(wider, 0.39 / (self._thin + 1), count, failed=failed)
 
     def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:
         """Run independence Metropolis over proposals that are already drawn and weighed."""
