@@ -49,7 +49,9 @@ def between(
     """
     low, high = check_number("low", low), check_number("high", high)
     probability = check_number("probability", probability, 0, 1)
-    if np.shape(within) != (2,) or not within[0] <= low < high <= within[1]:
+    if np.shape(within) != (2,) or np.asarray(within).dtype.kind not in "iuf":
+        raise InputError(f'within is {within!r}; give two numbers, with float("inf") for no limit.')
+    if not within[0] <= low < high <= within[1]:
         raise InputError(f"Give low < high, both within {within}; they are {low:g} and {high:g}.")
     within, z = (within[0], within[1]), special.ndtri((1 + probability) / 2)
     if (low, high) == within:

@@ -123,6 +123,11 @@ class Contract(Presentation):
         assert np.array_equal(copy.fit(self.priors, random_seed=1).draws(name), fit.draws(name))
         assert not np.array_equal(copy.fit(self.priors, random_seed=3).draws(name), fit.draws(name))
 
+    def test_a_fit_pickles(self, fit):
+        fit.model  # noqa: B018  A model that has been built must not get in the way.
+        copy = pickle.loads(pickle.dumps(fit))
+        assert copy.diagnose(0.9).equals(fit.diagnose(0.9))
+
     def test_probability_lies_within_its_limits(self, problem, fit):
         name = next(iter(problem.estimands))
         threshold = float(fit.draws(name).quantile(0.3))

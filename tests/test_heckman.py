@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import bayes_sens as bs
+from bayes_sens._engine.arrays import INTERPRETED
 from bayes_sens.plot._heckman import heckman_profile
 
 METHODS = pytest.mark.parametrize("method", ["moments", "likelihood"])
@@ -294,6 +295,7 @@ def test_default_intervals_cover_in_fifty_rows():
     assert (covered >= stats.binom.ppf(0.001, 300, 0.95)).all()
 
 
+@pytest.mark.filterwarnings("ignore:The effect of Potentials")
 def test_replicates_resemble_the_selected_outcomes():
     data = sample(400)
     fit = make(data, "likelihood").fit(AT, draws=300, random_seed=0)
@@ -302,6 +304,14 @@ def test_replicates_resemble_the_selected_outcomes():
     replicates = fit.idata["posterior_predictive"]["outcome"]
     assert float(replicates.mean()) == pytest.approx(data["y"].mean(), abs=0.04)
     assert fit.idata["log_likelihood"]["outcome"].shape == (4, 300, 400)
+    by_pymc = pm.sample_posterior_predictive(
+        fit.idata.isel(draw=slice(25)),
+        fit.model,
+        random_seed=1,
+        progressbar=False,
+        compile_kwargs={"mode": INTERPRETED},
+    )["posterior_predictive"]["outcome"]
+    assert float(by_pymc.mean()) == pytest.approx(data["y"].mean(), abs=0.04)
 
 
 def test_clustered_intervals_cover_when_sites_differ():

@@ -63,6 +63,7 @@ def test_draws_density_and_quantiles(given, allowed, expected, text):
         ({"beta_k": pm.Normal.dist(0, -1)}, "not a proper distribution"),
         ({"beta_k": pz.Normal(0, -1)}, "not a proper distribution"),
         ({"beta_k": pm.Uniform.dist(1, 0)}, "not a proper distribution"),
+        ({"beta_k": pm.Normal.dist(1, 0)}, "no spread"),
         ({"beta_k": pm.Flat.dist()}, "not a proper distribution"),
         ({"beta_k": pm.Normal.dist([0, 1], 1)}, "has shape"),
         ({"beta_k": pm.Normal.dist(pm.Normal.dist(), 1)}, "random arguments"),
@@ -152,3 +153,34 @@ def test_nuts_runs_on_request():
         nuts.draws("theta"), problem.fit(priors, random_seed=1).draws("theta"), ""
     )
     assert nuts.diagnose().loc["theta", "ess_bulk"] > 1500
+
+
+def confounder():
+    return bs.HiddenConfounder("lwage ~ educ + exper", bs.datasets.mroz().dropna(), "educ")
+
+
+def test_nuts_samples_a_joint_prior_that_needs_truncating():
+    wide = pm.Normal.dist(0.3, 0.5)
+    priors = bs.prior.correlated({"rho": wide, "rho_outcome": wide}, 0.5)
+    nuts, direct = (
+        confounder().fit(priors, sampler=sampler, random_seed=1, progressbar=False)
+        for sampler in ("nuts", "direct")
+    )
+    assert_same_posterior(nuts.draws("rho"), direct.draws("rho"), "rho")
+
+
+def test_a_value_with_no_finite_posterior_is_refused():
+    with pytest.raises(bs.InputError, match="'effect' is infinite"):
+        confounder().fit({"rho": 1, "rho_outcome": pm.Uniform.dist(0, 0.3)})
+    with pytest.raises(bs.InputError, match="'mean' is infinite"):
+        bs.MissingOutcome("bdi_8m ~ bdi_pre", bs.datasets.btheb()).fit({"delta": np.inf})
+    heckman = bs.Heckman("lwage ~ educ", bs.datasets.mroz(), "~ educ + kidslt6", "likelihood")
+    with pytest.raises(bs.InputError, match="outside its allowable range"):
+        heckman.fit({"rho": 1})
+
+
+@pytest.mark.parametrize("least", [0.8, pm.Uniform.dist(0.8, 0.9)])
+def test_chances_of_publication_that_only_touch_are_refused(least):
+    problem = bs.MetaAnalysis(bs.datasets.bcg(), "yi", "vi", biases=[bs.meta.Copas("negative")])
+    with pytest.raises(bs.InputError, match="cannot exceed"):
+        problem.fit({"p_least_precise": least, "p_most_precise": pm.Uniform.dist(0.5, 0.8)})

@@ -91,6 +91,10 @@ class Distribution:
         # An interpolated density is built from its arguments' values.
         self._shares_graphs = self._simple and not isinstance(self.op, pm.Interpolated)
 
+    def __reduce__(self) -> tuple:
+        # Interpreted functions do not pickle; they are rebuilt when needed.
+        return Distribution, (self.dist, self.shape)
+
     @cached_property
     def own_shape(self) -> tuple[int, ...]:
         """The shape of one draw of the distribution as it was given."""

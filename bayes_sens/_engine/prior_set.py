@@ -49,7 +49,7 @@ class PriorSet:
     ) -> None:
         if not isinstance(given, Mapping):
             raise InputError("priors must be a mapping from names to priors.")
-        self.parameters = parameters
+        self.parameters = dict(parameters)
         by_name = {variable.name: variable for variable in variables}
         stated: dict[str, Entry] = {}
         for key, prior in given.items():
@@ -101,6 +101,15 @@ class PriorSet:
     def varying(self) -> list[str]:
         """The sensitivity parameters that the user gave a distribution."""
         return [name for name in self.stated if not isinstance(self.entries[name].prior, Fixed)]
+
+    @property
+    def fixed(self) -> dict[str, float]:
+        """The values that the user gave sensitivity parameters, as stated."""
+        values: Values = {}
+        for entry in self.covering(self.stated):
+            if isinstance(entry.prior, Fixed):
+                values |= entry.split(entry.prior.stated)
+        return {name: float(value) for name, value in values.items()}
 
     def quantiles(self, probabilities: Array) -> Values:
         """Return the quantiles of each stated sensitivity parameter."""

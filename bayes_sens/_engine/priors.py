@@ -146,6 +146,15 @@ class WeakCauchy(Prior):
         return f"MvCauchy({show_numbers(self.centre)}, scales {show_numbers(scales)})"
 
 
+class _JointInterval(Interval):
+    """Limits on each element of a multivariate distribution."""
+
+    ndim_supp = 1
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        return pt.sum(super().log_jac_det(value, *inputs), axis=-1)
+
+
 class Stated(Prior):
     """A PyMC distribution, truncated to the allowable range."""
 
@@ -154,7 +163,9 @@ class Stated(Prior):
         self.distribution = Distribution(dist, shape)
         if (own_shape := self.distribution.own_shape) not in {(), shape}:
             raise InputError(f"The prior on {label} has shape {own_shape}; it needs {shape}.")
-        self._untruncated(np.random.default_rng(0), 1)  # Reports impossible arguments in words.
+        trial = self._untruncated(np.random.default_rng(0), 20)
+        if (trial == trial[0]).all() and not self.distribution.has_atoms:
+            raise self._invalid("it has no spread; a plain number fixes a parameter")
         own_low, own_high = self.distribution.support()
         self.low, self.high = np.maximum(own_low, allowed[0]), np.minimum(own_high, allowed[1])
         self.truncated = bool((self.low > own_low).any() or (self.high < own_high).any())
@@ -225,8 +236,9 @@ class Stated(Prior):
             lower, upper = (end if np.isfinite(end) else None for end in (self.low, self.high))
             return pm.Truncated(name, dist, lower=lower, upper=upper)
         if self.truncated:
-            inside = np.median(self.sample, axis=0)
-            options |= {"default_transform": Interval(self.low, self.high), "initval": inside}
+            kind = _JointInterval if self.distribution.op.ndim_supp else Interval
+            within = kind(bounds_fn=lambda *_: (pt.constant(self.low), pt.constant(self.high)))
+            options |= {"default_transform": within, "initval": np.median(self.sample, axis=0)}
         model: Any = pm.modelcontext(None)
         return model.register_rv(dist, name, **options)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import compress
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from bayes_sens._engine.model import build_model
 from bayes_sens._engine.prior_set import Priors, PriorSet
 from bayes_sens._engine.search import Spans
 from bayes_sens._engine.tipping import crossings, nearest
-from bayes_sens._errors import InputError, check_choice, check_number, check_size
+from bayes_sens._errors import InputError, check_choice, check_number, check_size, listing
 from bayes_sens._results import display
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.posterior import Posterior
@@ -264,7 +265,19 @@ class Problem(Family):
         return {v.name: f"{v.prior} (default)" for v in self._variables}
 
     def _prior_set(self, priors: Priors | None) -> PriorSet:
-        return PriorSet({} if priors is None else priors, self.parameters, self._variables)
+        prior_set = PriorSet({} if priors is None else priors, self.parameters, self._variables)
+        fixed = prior_set.fixed
+        arguments.given_values(self.parameters, {k: fixed[k] for k in self._informed if k in fixed})
+        if limits := {k: v for k, v in fixed.items() if self.parameters[k].stand_in(v) != v}:
+            eta = prior_set.draw(self.parameters, np.random.default_rng(0), 5)
+            eta |= {name: np.full(5, value) for name, value in limits.items()}
+            endless = np.isinf(self._columns(eta, 0.95, "wald")["estimate"]).any(0)
+            if names := list(compress(self.estimands, endless)):
+                raise InputError(
+                    f"With {limits} fixed, {listing(names)} is infinite and has no posterior. "
+                    "Give a value short of that limit."
+                )
+        return prior_set
 
     def _columns(self, eta: Values, level: float, interval: str) -> dict[str, Array]:
         """Return each column of `estimate` as an array (batch, estimand)."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -54,6 +55,15 @@ def observed_slopes(mean: Array, log_sigma: Array, index: Array, y: Array, rho: 
         [-mixed * precision, -mixed * error, bend * secant**2],
     ]
     return selected + xp.log_normal(error) - log_sigma, first, second
+
+
+def draw_observed(
+    rng: np.random.Generator, mean: Array, log_sigma: Array, index: Array, rho: Array
+) -> Array:
+    """Draw outcomes, given that they are observed."""
+    selecting = -special.ndtri_exp(xp.log_ndtr(index) - rng.exponential(size=index.shape))
+    errors = rho * selecting + np.sqrt(1 - rho**2) * rng.standard_normal(index.shape)
+    return mean + np.exp(log_sigma) * errors
 
 
 def unobserved_density(index: Tensor, rho: Tensor) -> Tensor:
@@ -114,19 +124,19 @@ class Selection(RowLikelihood):
         ) -> Tensor:
             return seen.weights * observed_density(mean, log_sigma, index, y, rho)
 
-        pm.CustomDist(
-            "outcome", *seen.at(values), values["rho"], logp=log_density, observed=seen.data[0]
-        )
+        def random(*arguments: Array, rng: np.random.Generator, size: Any) -> Array:
+            return draw_observed(rng, *arguments)
+
+        arguments = (*seen.at(values), values["rho"])
+        pm.CustomDist("outcome", *arguments, logp=log_density, random=random, observed=seen.data[0])
         pm.Potential(
             "missing", missing.log_likelihoods(values, ["rho"], slice(None)) @ missing.weights
         )
 
     def replicate(self, rng: np.random.Generator, values: Values) -> dict[str, Array]:
         """Draw outcomes for the observed rows, given that they are selected."""
-        (mean, log_sigma, index), rho = self.parts[0].at(values), xp.column(values["rho"])
-        selecting = -special.ndtri_exp(xp.log_ndtr(index) - rng.exponential(size=index.shape))
-        errors = rho * selecting + np.sqrt(1 - rho**2) * rng.standard_normal(index.shape)
-        return {"outcome": mean + np.exp(log_sigma) * errors}
+        mean, log_sigma, index = self.parts[0].at(values)
+        return {"outcome": draw_observed(rng, mean, log_sigma, index, xp.column(values["rho"]))}
 
     @cached_property
     def _path(self) -> tuple[interpolate.CubicSpline, interpolate.CubicSpline]:

@@ -12,6 +12,7 @@ import pymc as pm
 import xarray as xr
 
 from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arguments import seed
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.direct import Sample, sample_directly
 from bayes_sens._engine.model import build_model
@@ -51,10 +52,7 @@ class Posterior:
         numbers = chains * draws * (problem._width + len(problem.estimands) + 30)
         check_size("numbers to hold the draws", numbers, MOST_NUMBERS, "Ask for fewer draws.")
         self.problem, self.priors, self.progressbar = problem, priors, progressbar
-        if random_seed is None or isinstance(random_seed, np.random.Generator):
-            self.seed = int(np.random.default_rng(random_seed).integers(2**32))
-        else:
-            self.seed = check_count("random_seed", random_seed, least=0)
+        self.seed = seed(random_seed)
         self.concerns: list[str] = []
         self.findings: dict[str, Any] = {}
         if sampler != "nuts":
@@ -65,6 +63,10 @@ class Posterior:
                 raise InputError("Every parameter is fixed, so NUTS has nothing to sample.")
             rng = self.rng("nuts")
             self._adopt(sample_by_nuts(self.model, priors, chains, draws, rng, progressbar))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A model with custom densities does not pickle; it is rebuilt when needed.
+        return {name: v for name, v in vars(self).items() if name != "model"}
 
     def rng(self, purpose: str) -> np.random.Generator:
         """Return a generator that depends on the seed and the purpose, not on earlier calls."""

@@ -272,7 +272,7 @@ class MetaAnalysis(Chain, Problem):
         supports: Values = {}
         for entry in prior_set.covering(self._informed):
             supports |= entry.split(np.array([entry.prior.low, entry.prior.high]))
-        check_order(supports)
+        check_order(supports, continuous=True)
         return prior_set
 
     def _remarks(self) -> list[str]:

@@ -44,11 +44,14 @@ class Copas:
         return CopasLikelihood(usual, self.favours)
 
 
-def check_order(values: Mapping[str, Any]) -> None:
-    """Refuse values or ranges under which the least precise study is always likelier to appear."""
-    least = np.min(values.get("p_least_precise", 0))
-    most = np.max(values.get("p_most_precise", 1))
-    if least > most:
+def check_order(values: Mapping[str, Any], continuous: bool = False) -> None:
+    """Refuse values or ranges under which the least precise study is always likelier to appear.
+
+    The ranges of ``continuous`` priors must do more than touch.
+    """
+    of_least, of_most = values.get("p_least_precise", 0), values.get("p_most_precise", 1)
+    least, most = np.min(of_least), np.max(of_most)
+    if least > most or (continuous and least == most and np.ptp(of_least) + np.ptp(of_most) > 0):
         raise InputError(
             f"p_least_precise is at least {least:g}, but cannot exceed p_most_precise, which is at "
             f"most {most:.10g}. Set both: one that is left out is 1."

@@ -42,8 +42,8 @@ class WeightTable:
 
     def mirrored(self) -> "WeightTable":
         """Return the table for the negated effects."""
-        parts = (self.logs, self.bend, self.steepness)
-        return WeightTable(-self.cuts[:, ::-1], *(p if p is None else p[:, ::-1] for p in parts))
+        corrections = (p if p is None else p[:, ::-1] for p in (self.bend, self.steepness))
+        return WeightTable(-self.cuts[:, ::-1], self.logs[:, ::-1], *corrections)
 
 
 def evaluate(weight: Weight, effect: Array, se: Array) -> Array:
