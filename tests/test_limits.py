@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from families import TABLES
 
@@ -71,6 +72,19 @@ CALLS = {
     "replications": (1_000_000, lambda: bs.calibrate(small(), NULL, replications=10**9)),
     "simulated rows": (10_000_000, lambda: bs.calibrate(small(), NULL, rows=10**12)),
 }
+
+
+def test_a_stated_prior_on_many_coefficients_takes_little_memory():
+    data = DATA[:3000].assign(t=np.random.default_rng(0).integers(2, size=3000), k=ROW[:3000] % 90)
+    problem = bs.HiddenConfounder("t ~ x + C(k)", data, "x", family="binomial")
+    priors = {"rho": 0, "rho_outcome": 0, "beta": pm.Normal.dist(0, 100)}
+    tracemalloc.start()
+    try:
+        draws = problem.fit(priors, sampler="direct", random_seed=1).draws("effect")
+        assert tracemalloc.get_traced_memory()[1] < 150e6
+    finally:
+        tracemalloc.stop()
+    assert draws.std() == pytest.approx(problem.estimate()["se"].item(), rel=0.1)
 
 
 @pytest.mark.parametrize(("limit", "call"), CALLS.values(), ids=CALLS.keys())

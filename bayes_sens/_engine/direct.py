@@ -87,16 +87,17 @@ class BlockSampler:
         """Refit the proposal to its weighted draws until it is good; return the final draws."""
         size = self._target.size
         # A large sample's posterior is nearly normal, so its first try is usually the last.
-        first = count if self.block.cost > 10_000 else min(count, max(2000, 120 * size))
+        pilot = int(np.clip(120 * size, 2000, 8000))
+        first = count if self.block.cost > 10_000 else min(count, pilot)
         best, best_efficiency = mixture, 0.0
         for attempt in range(7):
-            z, weights = self._propose(mixture, max(2000, 120 * size) if attempt else first)
+            z, weights = self._propose(mixture, pilot if attempt else first)
             achieved = efficiency(weights)
             if achieved > GOOD_EFFICIENCY:
                 return self._run_in_full(mixture, achieved, count, (z, weights))
             if achieved > best_efficiency:
                 best, best_efficiency = mixture, achieved
-            shares = tempered(weights, 20 * size)
+            shares = tempered(weights, min(20 * size, len(z) / 4))
             components = int(np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 4 + attempt))
             mixture = mixture.split(components).refitted(
                 z, shares, steps=6 if components > 1 else 1
@@ -127,8 +128,10 @@ class BlockSampler:
         heaviest, failed = z[weights.argmax()], (*failed, (z, weights))
         z, weights = map(np.concatenate, zip(*failed, strict=True))
         # Fitting to the squared weights as well spreads the proposal towards the heavy ones.
-        shares = (tempered(weights, 20 * z.shape[1]) + tempered(2 * weights, 5 * z.shape[1])) / 2
-        wider = mixture.split(2).with_component(heaviest).refitted(z, shares, steps=4)
+        least = min(20 * z.shape[1], len(z) / 4)
+        shares = (tempered(weights, least) + tempered(2 * weights, least / 4)) / 2
+        wider = mixture.split(2).with_component(heaviest, self._target.local_root(heaviest))
+        wider = wider.refitted(z, shares, steps=4)
         return self._run_in_full(wider, 0.39 / (self._thin + 1), count, failed=failed)
 
     def _metropolis(self, values: Values, log_weights: Array, chains: int) -> Sample:

@@ -1,8 +1,7 @@
 """Newton's method, run on a batch of small problems at once."""
 
 from collections.abc import Callable
-from functools import cache
-from itertools import combinations
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,30 +13,44 @@ type Derivatives = Callable[[Array, Array], tuple[Array, Array, Array]]
 """Maps points (problem, coordinate) and the problems' numbers to value, gradient and Hessian."""
 
 
-@cache
-def stencil(size: int, step: float) -> tuple[Array, Array, Array]:
-    """Return central-difference offsets, and the weights that give gradient and Hessian."""
-    axes, pairs = np.eye(size), list(combinations(range(size), 2))
-    forward = np.array([*axes, *(axes[i] + axes[j] for i, j in pairs)])
-    count = len(forward)
-    offsets = np.vstack([np.zeros(size), forward, -forward])
-    plus, minus = np.eye(count, len(offsets), 1), np.eye(count, len(offsets), 1 + count)
-    second = plus + minus - 2 * np.eye(1, len(offsets))
-    hessian = np.zeros((size, size, len(offsets)))
-    hessian[range(size), range(size)] = second[:size]
-    for row, (i, j) in enumerate(pairs, size):
-        hessian[i, j] = hessian[j, i] = (second[row] - second[i] - second[j]) / 2
-    return step * offsets, (plus - minus)[:size] / (2 * step), hessian / step**2
+class Stencil:
+    """Central differences: the ``offsets`` at which to evaluate, and the derivatives that follow.
+
+    Without ``mixed``, the Hessian is only its diagonal, and the cost is linear in the size.
+    """
+
+    def __init__(self, size: int, step: float, mixed: bool = True) -> None:
+        self._size, self._step = size, step
+        self._pairs = np.triu_indices(size if mixed else 0, 1)
+        axes = step * np.eye(size)
+        forward = np.vstack([axes, axes[self._pairs[0]] + axes[self._pairs[1]]])
+        self.offsets = np.vstack([np.zeros(size), forward, -forward])
+
+    def gradient(self, values: Array) -> Array:
+        """Return the gradient on the first axis, from values with the offsets on the first axis."""
+        ahead, behind = np.split(values[1:], 2)
+        return (ahead[: self._size] - behind[: self._size]) / (2 * self._step)
+
+    def hessian(self, values: Array) -> Array:
+        """Return the Hessian on the first two axes."""
+        (i, j), size = self._pairs, self._size
+        second = np.add(*np.split(values[1:] - values[0], 2)) / self._step**2
+        hessian = np.zeros((size, size, *values.shape[1:]))
+        hessian[range(size), range(size)] = second[:size]
+        hessian[i, j] = hessian[j, i] = (second[size:] - second[i] - second[j]) / 2
+        return hessian
 
 
-def differentiate(objective: Objective, step: float = 1e-4) -> Derivatives:
+stencil = lru_cache(maxsize=16)(Stencil)
+
+
+def differentiate(objective: Objective, step: float = 1e-4, mixed: bool = True) -> Derivatives:
     """Differentiate an objective whose coordinates are of about unit scale."""
 
     def derivatives(x: Array, problems: Array) -> tuple[Array, Array, Array]:
-        offsets, gradient, hessian = stencil(x.shape[1], step)
-        values = objective(x[:, None] + offsets, problems)
-        change = values - values[:, :1]
-        return values[:, 0], change @ gradient.T, np.tensordot(change, hessian, (1, 2))
+        around = stencil(x.shape[1], step, mixed)
+        values = objective(x[:, None] + around.offsets, problems).T
+        return values[0], around.gradient(values).T, around.hessian(values).T
 
     return derivatives
 

@@ -70,13 +70,12 @@ class Mixture:
             roots.append(roots[k])
         return type(self)(np.array(weights), np.array(centres), np.array(roots))
 
-    def with_component(self, centre: Array) -> Self:
-        """Add a light, wide component at a point."""
-        widest = self.roots[np.linalg.slogdet(self.roots)[1].argmax()]
+    def with_component(self, centre: Array, root: Array) -> Self:
+        """Add a light component."""
         return type(self)(
             np.append(0.9 * self.weights, 0.1),
             np.vstack([self.centres, centre]),
-            np.vstack([self.roots, widest[None]]),
+            np.vstack([self.roots, root[None]]),
         )
 
     def refitted(self, x: Array, weights: Array, steps: int) -> Self:
@@ -84,13 +83,15 @@ class Mixture:
         mixture, size = self, x.shape[1]
         weights = weights / (weights**2).sum()  # In effective draws.
         anchors = self.roots @ self.roots.swapaxes(1, 2)
+        # In many dimensions, a noisy covariance does more harm than a slightly wrong one.
+        trust = size + 2 + size**3 / 200
         for _ in range(steps):
             shares = xp.softmax(mixture._by_component(x), axis=0) * weights
             mass = shares.sum(1) + 1
             centres = (shares @ x + self.centres) / mass[:, None]
             deviations = x - centres[:, None]
             scatter = (shares[..., None] * deviations).swapaxes(1, 2) @ deviations
-            covariances = (scatter + (size + 2) * anchors) / (mass + size + 1)[:, None, None]
+            covariances = (scatter + trust * anchors) / (mass + trust - 1)[:, None, None]
             mixture = type(self)(mass / mass.sum(), centres, np.linalg.cholesky(covariances))
         return mixture
 

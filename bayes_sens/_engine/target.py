@@ -8,7 +8,7 @@ import numpy as np
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.blocks import Block, Solution, standard_errors
-from bayes_sens._engine.newton import covariance_root, maximise
+from bayes_sens._engine.newton import Derivatives, covariance_root, differentiate, maximise
 from bayes_sens._engine.prior_set import Entry, PriorSet
 from bayes_sens._engine.priors import Fixed
 from bayes_sens._engine.proposal import Mixture
@@ -17,6 +17,9 @@ from bayes_sens._results.progress import progress
 
 POLYNOMIAL_ABOVE = 4e7  # Array elements in one pass over the proposals.
 HELD_OUT = 60
+FLOPS_PER_ELEMENT = 30  # Of least squares, that take as long as one element of a likelihood.
+# With more coordinates than this, standardising is trusted to have made them uncorrelated.
+MOST_MIXED = 70
 # The SD of its error in the log likelihood on held-out points. This bounds the shift of any
 # posterior mean, in posterior SDs, at about the Monte Carlo error of 4,000 draws.
 POLYNOMIAL_TOLERANCE = 0.015
@@ -94,8 +97,10 @@ class Target:
         near = np.flatnonzero(distance <= np.quantile(distance, 0.95))
         result, exact = np.full(len(z), np.nan), np.zeros(0)
         for degree in (2, 3):
-            fitted = int(1.4 * comb(self.size + degree, degree)) + 20
-            if fitted + HELD_OUT > 0.7 * len(z):
+            count = comb(self.size + degree, degree)
+            fitted = int(1.4 * count) + 20
+            solving = fitted * count**2 / FLOPS_PER_ELEMENT / self.block.cost  # In evaluations.
+            if fitted + HELD_OUT + solving > 0.7 * len(z):
                 break
             exact = np.append(exact, self.log_likelihood(z[near[len(exact) : fitted + HELD_OUT]]))
             if not np.isfinite(exact).all():
@@ -165,12 +170,24 @@ class Target:
     def _free_names(self) -> list[str]:
         return [name for entry in self.free for name in entry.names]
 
-    def _modes(self, starts: Array) -> Mixture:
-        def height(z: Array, _: Array) -> Array:
-            flat = z.reshape(-1, self.size)
-            return (self.log_prior(flat) + self.log_likelihood(flat)).reshape(z.shape[:2])
+    def _height(self, z: Array, _: object = None) -> Array:
+        flat = z.reshape(-1, self.size)
+        return (self.log_prior(flat) + self.log_likelihood(flat)).reshape(z.shape[:2])
 
-        modes, heights, hessians = maximise(height, starts, tolerance=0.02, radius=8.0, most=60)
+    @property
+    def _derivatives(self) -> Derivatives:
+        return differentiate(self._height, mixed=self.size <= MOST_MIXED)
+
+    def local_root(self, z: Array) -> Array:
+        """Return a covariance root from the curvature at a point, which follows any ridge."""
+        with np.errstate(all="ignore"):
+            hessian = self._derivatives(z[None], np.zeros(1))[2][0]
+        return covariance_root(-np.nan_to_num(hessian, posinf=0, neginf=0), floor=0.05)
+
+    def _modes(self, starts: Array) -> Mixture:
+        modes, heights, hessians = maximise(
+            self._height, starts, self._derivatives, tolerance=0.02, radius=8.0, most=60
+        )
         roots = covariance_root(-hessians, floor=1e-3)
         mass = heights + np.linalg.slogdet(roots)[1]
         kept: list[int] = []

@@ -22,7 +22,6 @@ from bayes_sens._engine.blocks import (
 from bayes_sens._input.rank import triangular
 
 ROWS_AT_ONCE = 8192
-STEP = 1e-4  # Of the differences in an index, in units of its scale.
 RUNAWAY = 0.01  # A Newton step that still moves an index this far has no maximum to reach.
 
 type Slopes = tuple[Array, Sequence[Array], Sequence[Sequence[Array]]]
@@ -64,8 +63,8 @@ class Rows:
     """For each index, an unknown's name and its design (row, label); None for a scalar."""
     data: Sequence[Array]
     weights: Array
-    slopes: Callable[..., Slopes] | None = None
-    """Exact derivatives, from the same arguments. Differences are used without them."""
+    slopes: Callable[..., Slopes]
+    """The density with its derivatives, from the same arguments."""
 
     def pieces(self) -> list[slice]:
         """Cut the rows into runs short enough to stay in the cache."""
@@ -260,18 +259,7 @@ class RowLikelihood(Block):
     def _slopes(
         self, part: Rows, rows: slice, designs: list[Array], z: Array, eta: Values
     ) -> Slopes:
-        arguments = self._arguments(part, rows, designs, z, eta)
-        if part.slopes is not None:
-            return part.slopes(*arguments)
-        count = len(designs)
-        scales = np.array([self._scales[name] for name, _ in part.indices])
-        offsets, gradient, hessian = newton.stencil(count, STEP)
-        moved = [arguments[i] + scales[i] * offsets[:, i, None, None] for i in range(count)]
-        values = part.density(*moved, *arguments[count:])
-        change = values - values[0]
-        first = np.tensordot(gradient / scales[:, None], change, 1)
-        second = np.tensordot(hessian / np.outer(scales, scales)[..., None], change, 1)
-        return values[0], list(first), list(second)
+        return part.slopes(*self._arguments(part, rows, designs, z, eta))
 
     def _batches(self, count: int) -> Iterator[tuple[Rows, slice, list[Array], slice]]:
         """Yield sets of rows, runs of them with their whitened designs, and runs of problems."""

@@ -179,9 +179,8 @@ class LogLinear(Multinomial):
         modes, heights, _ = self._modes
         drop = critical_value(level) ** 2 / 2 / self.table.total
         size, rng = modes.shape[1], np.random.default_rng(0)
-        offsets, slope, _ = stencil(size, 1e-5)
-        needed = slope.any(0) | (np.arange(len(offsets)) == 0)
-        offsets, slope = offsets[needed], slope[:, needed]
+        around = stencil(size, 1e-5, mixed=False)
+        offsets, slope = around.offsets, around.gradient(np.eye(len(around.offsets)))
         curvature, axes = np.linalg.eigh(-self._modes[2][0])
         basis = axes * np.sqrt(np.minimum(2 * drop / np.maximum(curvature, 1e-12), 0.25))
 
