@@ -17,6 +17,7 @@ from bayes_sens._engine.terms import Point
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
 
+MANY_ESTIMANDS = 12
 SIGNS = np.array([-1.0, 1.0, -1.0, 1.0])[:, None]  # Least and greatest estimate, then limit.
 
 
@@ -56,7 +57,7 @@ def find_region(
     ``screened`` names the parameters that are confined to what the likelihood does not reject.
     """
     box, count = Box(problem._parameters, spans), len(problem.estimands)
-    costly = bool(set(problem._informed) & set(box.free))
+    costly = problem._may_not_exist or bool(set(problem._informed) & set(box.free))
     points, gap = design(len(box.free), coarse=costly)
     precision = 1e-5 if screened and len(box.free) == 1 else 2e-3 if costly else 1e-4
     least_loglik, notes = -np.inf, ()
@@ -88,9 +89,12 @@ def find_region(
     yardstick = np.tile(np.where(np.isnan(first.se), np.inf, first.se).min(0), 4)
     mark = _divergence_marker(box, scores, endless, yardstick)
     where, best = points[values.argmax(0)], values.max(0)
-    where, best = refine(scores, where, mark(where, best), gap, precision)
+    # Each estimand adds four searches and raises the cost of every point, so many get less polish.
+    negligible = np.nan_to_num(yardstick, posinf=0) * (1e-3 if count > MANY_ESTIMANDS else 1e-7)
+    where, best = refine(scores, where, mark(where, best), gap, precision, negligible)
     best = mark(where, best)
     ends = np.where(np.isneginf(best), np.nan, best).reshape(4, count) * SIGNS
+    ends[2:] = np.where(np.isinf(ends[:2]), ends[:2], ends[2:])
 
     pointwise, se = _pointwise(problem, box, where, ends, level, interval)
     extremes = where[: 2 * count].reshape(2, count, len(box.free))

@@ -64,11 +64,13 @@ def refine(
     best: Array,
     gap: float,
     precision: float,
+    negligible: Array | float = 0.0,
 ) -> tuple[Array, Array]:
     """Improve each function's best point by pattern search; return the points and the values.
 
     ``scores`` maps points (count, size) to (count, functions), with -inf where a point is not
-    allowed. Every point tried for one function is also offered to the others.
+    allowed. Every point tried for one function is also offered to the others. A search ends when
+    its step is under ``precision``, or when no step changes its function by over ``negligible``.
     """
     where, best, size = where.copy(), best.copy(), where.shape[1]
     if size == 0:
@@ -88,12 +90,11 @@ def refine(
         winner, top = points[values.argmax(0)], values.max(0)
         open_ended = np.isposinf(best)
         with np.errstate(invalid="ignore"):
-            gained = (top > best) & ~open_ended
-            worthwhile = gained & (top - best > 1e-11 * np.abs(best))
+            gained, noise = (top > best) & ~open_ended, 1e-11 * np.abs(best)
+            worthwhile = gained & (top - best > noise)
             # Far out on a plateau, or in a corner that beats all around it, nothing is left.
-            level = (np.abs(own - best[active, None]).max(1) <= 1e-11 * np.abs(best[active])) & (
-                ~worthwhile[active]
-            )
+            level = np.abs(own - best[active, None]).max(1) <= (noise + negligible)[active]
+            level &= ~(top - best > noise + negligible)[active]
         travelled = np.abs(winner - where).max(1)
         cornered = ~gained & (where % 1 == 0).all(1)
         where[gained], best[gained] = winner[gained], top[gained]

@@ -13,7 +13,6 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Solution
 from bayes_sens._engine.edges import EdgedProblem
-from bayes_sens._engine.family import STEP
 from bayes_sens._engine.intervals import proportional_limits
 from bayes_sens._engine.terms import Estimand, Point
 from bayes_sens._errors import InputError, check_number, listing
@@ -137,11 +136,16 @@ class MeasurementError(EdgedProblem):
     def _slopes(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:
         if not isinstance(self._error, LogisticMisclassification):
             return super()._slopes(eta, solutions)
-        errors = {name: v[0, 1:] for name, v in self._perturbed(solutions).items()}
-        pieces = xp.chunks(len(next(iter(eta.values()))), self._cost * len(self.estimands))
-        parts = [self._error.linearise(self._estimates, xp.take(eta, p), errors) for p in pieces]
-        estimate, change = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return estimate, np.subtract(*np.split(change, 2, axis=-1)) / (2 * STEP)
+        error, errors = self._error, self._count_errors
+        pieces = xp.chunks(len(next(iter(eta.values()))), self._cost, 3e5)
+        parts = [error.linearise(self._estimates | xp.take(eta, p), errors) for p in pieces]
+        estimate, root = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return estimate, root
+
+    @cached_property
+    def _count_errors(self) -> Array:
+        stepped = self._perturbed([block.solve({}) for block in self._blocks])
+        return self._error.count_errors({name: v[0, 1:] for name, v in stepped.items()})
 
     def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
         limits = super()._limits(point, level, interval)

@@ -15,6 +15,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.averages.compression import compress, oriented
 from bayes_sens._engine.blocks import Noise
+from bayes_sens._engine.family import STEP
 from bayes_sens._engine.terms import Parameter
 from bayes_sens._errors import check_size
 from bayes_sens._regression.error_models import (
@@ -24,6 +25,7 @@ from bayes_sens._regression.error_models import (
     corrected,
     misclassified,
 )
+from bayes_sens._regression.logistic_totals import Pairs
 from bayes_sens._regression.usual import UsualRegression
 
 MOST_COEFFICIENTS = 60
@@ -55,7 +57,8 @@ class LogisticMisclassification(ErrorModel):
         self._design, self._recorded = usual.matrix[rows], usual.matrix[rows, column]
         copies = [self._design * (1 - self.own) + x * self.own for x in (0, 1)]
         self._copies = np.vstack(copies) @ self._basis
-        self._products = (self._copies[:, :, None] * self._copies[:, None]).reshape(-1, size**2)
+        self._pairs = Pairs(size)
+        self._products = self._pairs.of(self._copies.T).T
         self.cost = len(self._copies)
 
     def parameters(self) -> list[Parameter]:
@@ -97,10 +100,10 @@ class LogisticMisclassification(ErrorModel):
 
     def _step(self, z: Tensor, people: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """Return Newton's step in whitened coefficients, and the information."""
-        size, reciprocal = len(self.own), 1 + xp.exp(xp.dot(-z, self._copies.T))
+        reciprocal = 1 + xp.exp(xp.dot(-z, self._copies.T))
         cases = people / reciprocal
         products = xp.dot(cases - cases / reciprocal, self._products)
-        curvature = xp.split_last(products, (size, size)) + 1e-14 * np.eye(size)
+        curvature = self._pairs.matrix(products + 1e-14 * self._pairs.identity)
         return xp.solve(curvature, target - xp.dot(cases, self._copies)), curvature
 
     def _solve(self, values: Values) -> tuple[Tensor, Tensor, Tensor]:
@@ -143,17 +146,24 @@ class LogisticMisclassification(ErrorModel):
         z, _, exists = self._solve(values)
         return xp.where(xp.column(exists), xp.dot(z, self._basis.T), np.nan)
 
-    def linearise(self, fitted: Values, eta: Values, errors: Values) -> tuple[Array, Array]:
-        """Return the estimates, and their change to first order under each set of ``errors``."""
-        z, curvature, exists = self._solve(fitted | eta)
-        chance, change = xp.expit(z @ self._copies.T), 0.0
-        for outcome, (moved, counts) in enumerate(
-            zip(self._counts(errors), self._counts(fitted), strict=True)
-        ):
-            residuals = (self._shares(eta, outcome) * (outcome - chance))[..., None]
-            change += np.tile(moved - counts, 2) @ (residuals * self._copies)
-        slopes = self._basis @ np.linalg.solve(curvature, np.swapaxes(change, 1, 2))
-        return np.where(exists[:, None], z @ self._basis.T, np.nan), slopes
+    def count_errors(self, stepped: Values) -> Array:
+        """Differentiate the controls, then the cases, from a step each way along every error."""
+        ahead, behind = np.split(np.hstack(self._counts(stepped)), 2)
+        return (ahead - behind).T / (2 * STEP)
+
+    def linearise(self, values: Values, count_errors: Array) -> tuple[Array, Array]:
+        """Return a batch of estimates, and a root of their covariance."""
+        z, curvature, exists = self._solve(values)
+        chance, size = xp.expit(z @ self._copies.T), len(self.own)
+        residuals = np.stack([self._shares(values, y) * (y - chance) for y in (0, 1)], axis=1)
+        unexposed, exposed = np.split(residuals[:, None], 2, axis=-1)
+        first, second = np.split(self._copies.T[:, None], 2, axis=-1)
+        root, found = np.full((len(z), size, count_errors.shape[1]), np.nan), np.flatnonzero(exists)
+        for piece in xp.chunks(len(found), self._copies.size, 3e5):
+            at = found[piece]
+            scores = (unexposed[at] * first + exposed[at] * second).reshape(len(at), size, -1)
+            root[at] = self._basis @ np.linalg.solve(curvature[at], xp.dot(scores, count_errors))
+        return np.where(exists[:, None], z @ self._basis.T, np.nan), root
 
     def implied(self, values: Values) -> tuple[str, dict[str, Array]]:
         """Return the true prevalence among controls and among cases."""
