@@ -64,6 +64,23 @@ def by_hand(data):
     return model
 
 
+def logistic_by_hand(data):
+    """The confounder's unexplained part is integrated out at five points."""
+    x, z = data["x"].to_numpy(), np.column_stack([np.ones(len(data)), data[COVARIATES]])
+    residual = x - z @ np.linalg.lstsq(z, x)[0]
+    nodes, weights = np.polynomial.hermite_e.hermegauss(5)
+    with pm.Model() as model:
+        beta = pm.Normal("beta", 0, 2.5, shape=7)
+        pm.Deterministic("effect", beta[1])
+        rho, r = (pm.TruncatedNormal(name, 0.3, 0.15, lower=-1, upper=1) for name in ("rho", "r"))
+        sd = np.pi / np.sqrt(3) * r / pt.sqrt(1 - r**2)
+        known = sd * rho / pt.sqrt(1 - rho**2) * residual / residual.std()
+        index = np.insert(z, 1, x, axis=1) @ beta + known
+        chance = pt.sigmoid(index[:, None] + sd * nodes) @ (weights / weights.sum())
+        pm.Bernoulli("y", chance, observed=data["y"].to_numpy())
+    return model
+
+
 def our_summary(data):
     problem = bs.HiddenConfounder(FORMULA, data, "x")
     return problem.robustness_value(), problem.benchmark("z0", [1, 2])
@@ -102,5 +119,8 @@ CASES = [
         "effect",
         (1_000, 100_000),
         at={"rho_outcome": 0.3},
+        by_hand=logistic_by_hand,
+        by_hand_sizes=(1_000,),
+        difference="It takes the exposure's regression on the covariates as known.",
     ),
 ]

@@ -45,12 +45,34 @@ def from_pymc(data):
     return bs.LocalMisspecification.from_pymc(model, idata, ["base", "effect", "sigma"], size)
 
 
+def by_hand(data):
+    """The observed cases, with the slope shifted in the worst-case direction."""
+    x, y = data
+    seen = ~np.isnan(y)
+    with pm.Model() as model:
+        sigma = pm.HalfNormal("sigma", 5)
+        bias = pm.Normal("epsilon", 0, 0.05) * sigma * np.sqrt(1 / seen.mean() - 1) / x.std()
+        mean = pm.Normal("base", 0, 10) + (pm.Normal("effect", 0, 10) + bias) * x[seen]
+        pm.Normal("y", mean, sigma, observed=y[seen])
+    return model
+
+
 def priors():
     return {"epsilon": pm.Normal.dist(0, 0.05)}
 
 
 CASES = [
-    Case("local", regression, from_informations, priors, "effect", sizes=(300, 1_000_000)),
+    Case(
+        "local",
+        regression,
+        from_informations,
+        priors,
+        "effect",
+        sizes=(300, 1_000_000),
+        by_hand=by_hand,
+        by_hand_sizes=(300,),
+        difference="It fits the rows; ours takes their estimates as normal.",
+    ),
     Case(
         "local, from PyMC",
         fitted,

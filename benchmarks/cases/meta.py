@@ -65,6 +65,17 @@ def copas_by_hand(data):
     return model
 
 
+def steps_by_hand(data):
+    y, se = data["yi"].to_numpy(), np.sqrt(data["vi"].to_numpy())
+    with pm.Model() as model:
+        effect, tau = pm.Normal("effect", 0, 1), pm.HalfNormal("tau", 0.5)
+        ratio, sd = pm.Uniform("selection_ratio", 1, 5), pt.sqrt(tau**2 + se**2)
+        pm.Normal("y", effect, sd, observed=y)
+        chance = 1 + (ratio - 1) * pm.math.invprobit((effect - 1.96 * se) / sd)
+        pm.Potential("published", (y > 1.96 * se) * pt.log(ratio) - pt.log(chance))
+    return model
+
+
 def step_fit(data):
     problem = analysis(bs.meta.StepSelection("positive", STEPS, WEIGHTS))(data)
     return problem.estimate({"selection_strength": 1})
@@ -107,6 +118,8 @@ CASES = [
         lambda: {"selection_ratio": pm.Uniform.dist(1, 5)},
         "effect",
         (37, 2000),
+        by_hand=steps_by_hand,
+        by_hand_sizes=(37,),
         peers=tuple(
             Peer("metafor selmodel, 14 steps", size, step_fit, selmodel_seconds)
             for size in (37, 400)

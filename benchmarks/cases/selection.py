@@ -97,6 +97,18 @@ def dropout_by_hand(data):
     return model
 
 
+def binary_dropout_by_hand(data):
+    """A logistic regression of the observed, with each arm's missing outcomes shifted."""
+    seen, arm = data["y"].notna().to_numpy(), data["x"].to_numpy(dtype=int)
+    design = np.column_stack([np.ones(len(data)), data[COLUMNS]])
+    with pm.Model() as model:
+        beta, delta = pm.Normal("beta", 0, 2.5, shape=5), pm.Normal("delta", 0.5, 0.25, shape=2)
+        pm.Bernoulli("y", logit_p=design[seen] @ beta, observed=data["y"][seen].to_numpy())
+        completed = pt.sigmoid(design @ beta + ~seen * delta[arm])
+        pm.Deterministic("effect", completed[arm == 1].mean() - completed[arm == 0].mean())
+    return model
+
+
 def heckman(data, method):
     return bs.Heckman(f"y ~ {TERMS}", data, f"~ {TERMS}", method)
 
@@ -172,5 +184,9 @@ CASES = [
         partial(delta_priors, "delta_0", "delta_1"),
         "difference",
         sizes=(200, 100_000),
+        by_hand=binary_dropout_by_hand,
+        by_hand_sizes=(1000,),
+        difference="It does less: no refit to the completed data, no standardising over "
+        "covariates, and no sampling error in its averages.",
     ),
 ]

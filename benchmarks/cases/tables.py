@@ -70,6 +70,9 @@ CASES = [
         lambda: {f"delta_{name}": pm.Normal.dist(0, 1) for name in ("attendance", "independence")},
         "theta",
         (2074, 207_400),
+        by_hand=model_12_by_hand,
+        by_hand_sizes=(2074, 207_400),
+        difference="It is model 12, since a tilt of the fit under MAR has no plain form.",
     ),
     Case(
         "six-questions",
