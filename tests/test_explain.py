@@ -142,3 +142,9 @@ def test_only_long_work_shows_a_bar(capsys, monkeypatch):
     list(progress.progress(range(3), "Silent", show=False))
     list(progress.progress(range(3), "Counting"))
     assert capsys.readouterr().err.strip().startswith("Counting")
+
+
+def test_a_parameter_without_effect_is_said_to_have_none():
+    problem = bs.HiddenConfounder("lwage ~ educ", bs.datasets.mroz().dropna(), "educ")
+    fit = problem.fit({"rho": pm.Uniform.dist(0, 0.5), "rho_outcome": 0}, random_seed=1)
+    assert "With rho_outcome = 0, rho has no effect." in fit.explain()

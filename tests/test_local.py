@@ -361,3 +361,13 @@ def test_plots_draw_the_papers_curves():
 def test_refusals(call, message):
     with pytest.raises(bs.InputError, match=message):
         call()
+
+
+def test_the_plain_functions_refuse_labels_in_different_orders():
+    names = ["b", "a"]
+    complete, seen = (pd.DataFrame(np.diag(d), names, names) for d in ([4, 1], [1, 0.9]))
+    assert bs.local.efficiency(complete, seen, pd.Series([0, 1], names)) == pytest.approx(0.9)
+    with pytest.raises(bs.InputError, match="labels disagree"):
+        bs.local.efficiency(complete, seen, pd.Series({"a": 1, "b": 0}))
+    with pytest.raises(bs.InputError, match="labels disagree"):
+        bs.local.eigenvalues(complete, seen.iloc[::-1, ::-1])

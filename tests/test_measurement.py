@@ -82,6 +82,7 @@ def test_nondifferential_error_never_makes_a_clear_association_doubtful():
     table = pd.DataFrame({"y": [1, 1, 0, 0], "e": [1, 0, 1, 0], "n": [45, 94, 257, 945]})
     problem = bs.MeasurementError("y ~ e", table, "e", family="binomial", weights="n")
     assert problem.tipping_point("e", "specificity").isna().all()
+    assert problem.bounds().loc[("e", "uncertainty"), "lower"] == 0
     near_edge = problem.estimate({"specificity": 0.79}).loc["e"]
     assert 0 < near_edge["lower"] < near_edge["estimate"] < near_edge["upper"] == np.inf
 

@@ -318,3 +318,8 @@ def test_the_case_study_script_is_the_demo():
         script["problem"].fit(script["priors"], random_seed=1).draws("effect"),
         problem.fit(priors, random_seed=1).draws("effect"),
     )
+
+
+def test_identical_effects_show_no_asymmetry():
+    data = pd.DataFrame({"y": 0.3, "v": np.arange(1, 31) / 10})
+    assert np.isnan(bs.MetaAnalysis(data, "y", "v").egger()["p_value"])

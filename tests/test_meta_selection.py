@@ -254,3 +254,11 @@ def test_default_intervals_cover_under_copas_selection():
         row = replicate.estimate(at).iloc[0]
         covered.append(row["lower"] < truth[0] < row["upper"])
     assert stats.binomtest(sum(covered), 200, 0.95).pvalue > 0.01
+
+
+def test_a_fit_with_one_chance_fixed_is_saved(tmp_path):
+    priors = {"p_least_precise": pm.Uniform.dist(0.2, 0.6), "p_most_precise": 0.9}
+    fit = analysis(Copas("positive")).fit(priors, random_seed=1)
+    loaded = bs.load(fit.save(tmp_path / "fit.nc"))
+    assert loaded.compare().equals(fit.compare())
+    assert bs.plot.prior_scale(loaded).lines

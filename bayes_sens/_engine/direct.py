@@ -81,7 +81,10 @@ class BlockSampler:
 
     def _propose(self, mixture: Mixture, count: int) -> tuple[Array, Array]:
         z = mixture.draw(self.rng, count)
-        return z, np.maximum(self._target.log_density(z) - mixture.log_density(z), -1e300)
+        density = self._target.log_density(z)
+        if np.isneginf(density).all():
+            raise InputError("The model rules out every value that these priors allow together.")
+        return z, np.maximum(density - mixture.log_density(z), -1e300)
 
     def _tune(self, mixture: Mixture, count: int) -> tuple[Array, Array]:
         """Refit the proposal to its weighted draws until it is good; return the final draws."""

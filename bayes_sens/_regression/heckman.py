@@ -159,7 +159,7 @@ class Heckman(Problem):
         -------
         pandas.Series
             Copas and Eguchi's ``score`` (58) and ``rho`` (60), and the t ``statistic`` of the
-            Mills ratio with its two-sided ``p_value``.
+            Mills ratio with its two-sided ``p_value``. Nothing keeps ``rho`` between -1 and 1.
         """
         fit, steps, linear = self._two_step, self._steps, self._steps.linear
         statistic = fit.coefficient / fit.null_se

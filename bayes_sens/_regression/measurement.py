@@ -12,8 +12,10 @@ import numpy as np
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Solution
+from bayes_sens._engine.bounds import Region
 from bayes_sens._engine.edges import EdgedProblem
 from bayes_sens._engine.intervals import proportional_limits
+from bayes_sens._engine.search import Spans
 from bayes_sens._engine.terms import Estimand, Point
 from bayes_sens._errors import InputError, check_number, listing
 from bayes_sens._input.columns import token
@@ -155,7 +157,21 @@ class MeasurementError(EdgedProblem):
         z = abs(usual.estimate[at] / usual.se[at])
         own = proportional_limits(point.estimate[at], point.se[at], z, [x[at] for x in limits])
         limits[0][at], limits[1][at] = own
-        return limits
+        lower, upper = self._on_usual_side(np.array(limits), level)
+        return lower, upper
+
+    def _on_usual_side(self, limits: Array, level: Any) -> Array:
+        """Keep the variable's limits from crossing zero if the usual ones exclude it."""
+        own = np.arange(len(self.estimands)) == self._error.column
+        lower, upper = (x[0] for x in super()._limits(self._usual_point, level, "auto"))
+        least, greatest = np.where(own & [lower > 0, upper < 0], 0, [[-np.inf], [np.inf]])
+        return limits.clip(least, greatest)
+
+    def _region(self, stated: Spans, level: float, interval: str) -> Region:
+        region = super()._region(stated, level, interval)
+        if interval == "wald" or not self._error.keeps_sign:
+            return region
+        return replace(region, uncertainty=self._on_usual_side(region.uncertainty, level))
 
     @cached_property
     def _usual_point(self) -> Point:

@@ -174,7 +174,8 @@ class Explanation:
         held, target = reader.held([name], None), self.scale.exactly(value)
         needed = [reader.parameters[other] for other in parameter.needs]
         if needed and all(held.get(p.name, p.null) == p.null for p in needed):
-            return []
+            fixed = settings({p.name: p.null for p in needed}, reader.parameters)
+            return [f"With {fixed}, {name} has no effect."] if name in reader.varying else []
         curves = reader.curves(self.estimand, name, held)
         if np.isnan(curves(np.linspace(*reader.span(name), 50))).all():
             return []  # The others' values leave it no room to move.

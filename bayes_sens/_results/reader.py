@@ -170,6 +170,8 @@ class Reader:
         """Return the estimate and its limits as a function of one parameter."""
         from scipy.interpolate import PchipInterpolator
 
+        nulls = {name: p.null for name, p in self.parameters.items()}
+        arguments.check_effective(self.parameters, [parameter], nulls | held)
         table = self.find(profiles.curve, parameter=parameter, at=held, **self.options)
         path, columns = table["point"].values, table["values"].sel(estimand=estimand.name).values
         known = np.isfinite(columns)

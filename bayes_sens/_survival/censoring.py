@@ -199,6 +199,11 @@ class Censoring(Problem):
             remarks.append(
                 "Censoring other than dropout is taken as ignorable, even in worst_case."
             )
+        elif "rate" in self._measures and (~people.event & ~people.dropout).any():
+            remarks.append(
+                "rate runs past the horizon. Censoring there is taken as ignorable, even in "
+                "worst_case, unless it is marked in dropout."
+            )
         return remarks
 
     def _implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:

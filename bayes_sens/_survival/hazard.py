@@ -218,5 +218,7 @@ class Hazard(Block):
         columns = np.hstack([columns, *extra.values()])
         pieces = [f"Intercept[{label}]" for label in self.coords.get("piece", ())]
         index = pd.Index([*(pieces or ["Intercept"]), *self.data.names, *extra], name="term")
+        if index.has_duplicates:
+            raise InputError(f"Rename the column {listing(extra)}: the baseline has that name.")
         se = standard_errors(1e20 * columns.imag.T)
         return pd.DataFrame({"estimate": columns[0].real, "se": se}, index=index)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
@@ -24,6 +25,19 @@ def numbers(argument: str, value: Any, low: float = -np.inf, high: float = np.in
             f"{argument} holds {listing(array[bad])}; give finite numbers from {low:g} to {high:g}."
         )
     return array
+
+
+def check_labels(**arguments: Any) -> None:
+    """Refuse pandas objects that name the parameters in different orders."""
+    axes = {
+        name: value.keys()
+        for name, value in arguments.items()
+        if isinstance(value, pd.Series | pd.DataFrame)
+    }
+    labels = {name: tuple(axis) for name, axis in axes.items() if axis.dtype.kind not in "iu"}
+    if len(set(labels.values())) > 1:
+        orders = "; ".join(f"{name} has {listing(own)}" for name, own in labels.items())
+        raise InputError(f"The labels disagree: {orders}. Put them in one order.")
 
 
 def efficiencies(lam: Any) -> Array:
@@ -57,6 +71,7 @@ def inverse(argument: str, information: Any) -> Array:
 
 def covariances(complete: Any, incomplete: Any) -> tuple[Array, Array]:
     """Invert both informations, and refuse a pair in which hiding data adds information."""
+    check_labels(complete=complete, incomplete=incomplete)
     full, seen = inverse("complete", complete), inverse("incomplete", incomplete)
     if full.shape != seen.shape:
         raise InputError(f"complete has shape {full.shape} but incomplete has {seen.shape}.")

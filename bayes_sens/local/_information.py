@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayes_sens._errors import InputError, check_number
 from bayes_sens.local._checks import (
     ROUNDING,
     Array,
+    check_labels,
     covariances,
     efficiencies,
     inverse,
@@ -70,6 +72,7 @@ def efficiency(
     -------
     float
     """
+    check_labels(complete=complete, incomplete=incomplete, contrast=contrast)
     full, seen = covariances(complete, incomplete)
     d = weights_of(contrast, len(full))
     return min(float(d @ full @ d / (d @ seen @ d)), 1.0)
@@ -94,6 +97,7 @@ def worst_contrast(complete: ArrayLike, incomplete: ArrayLike) -> Array:
 
 def _influence_gap(complete: Any, incomplete: Any, weights: Any) -> tuple[Array, Array, Array]:
     """Return I_Y⁻¹s_Y − I_Z⁻¹s_Z at each point, the points' probabilities, and I_Y⁻¹."""
+    check_labels(complete_scores=complete, incomplete_scores=incomplete)
     full = np.atleast_1d(numbers("complete_scores", complete))
     seen = np.atleast_1d(numbers("incomplete_scores", incomplete))
     mass = np.ones(len(full)) if weights is None else numbers("weights", weights, 0)
@@ -168,6 +172,8 @@ def worst_direction(
     ndarray
         u at each point: of mean 0 and variance 1, and orthogonal to the complete-data score.
     """
+    if isinstance(complete_scores, pd.DataFrame):
+        check_labels(complete_scores=complete_scores, contrast=contrast)
     gap, mass, variance = _influence_gap(complete_scores, incomplete_scores, weights)
     d = weights_of(contrast, gap.shape[1])
     if mass @ (gap @ d) ** 2 <= ROUNDING * d @ variance @ d:

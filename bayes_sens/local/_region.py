@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
 from bayes_sens._errors import InputError, check_count, check_number
-from bayes_sens.local._checks import Array, covariances, numbers, spectrum, weights_of
+from bayes_sens.local._checks import Array, check_labels, covariances, numbers, spectrum, weights_of
 from bayes_sens.local._widening import k_min
 
 
@@ -105,6 +105,7 @@ def confidence_region(
     -------
     ConfidenceRegion
     """
+    check_labels(estimate=estimate, complete=complete, incomplete=incomplete)
     centre, n = np.atleast_1d(numbers("estimate", estimate)), check_number("n", n, 0)
     full, seen = covariances(complete, incomplete)
     if centre.shape != (len(full),):

@@ -101,7 +101,7 @@ def egger_test(studies: Studies) -> dict[str, Any]:
     intercept = z.mean() - slope * precision.mean()
     variance = ((z - intercept - slope * precision) ** 2).sum() / dof
     se = np.sqrt(variance * (1 / len(z) + precision.mean() ** 2 / (centred @ centred)))
-    t = intercept / se if se > 0 else np.nan
+    t = intercept / se if se > 1e-10 * np.abs(z).max() else np.nan  # Else it is rounding error.
     p = 2 * special.stdtr(dof, -abs(t))
     return {"intercept": intercept, "se": se, "t": t, "dof": dof, "p_value": p}
 

@@ -13,7 +13,7 @@ from scipy import special
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_choice, check_number
 from bayes_sens._results.fit import Fit
-from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain
+from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain, wrapped
 
 MOST_DRAWS = 2000
 
@@ -60,7 +60,9 @@ def survival(
         if len(shown) > 1:
             colour = (*PALETTE, "#222222", "#888888")[labels.index(label)]
             colours = dict.fromkeys(colours, colour)
-            handles.append(Patch(color=colour, label=plain(f"{curves.attrs['by']} = {label}")))
+            handles.append(
+                Patch(color=colour, label=wrapped(f"{curves.attrs['by']} = {label}", 26))
+            )
         span = spans.get(own["parameter"].item(), np.array([-np.inf, np.inf]))
         band = _at(own["completed"], span)
         ax.fill_between(time, *band, step="post", color=colours["bounds"], alpha=0.22, lw=0)
