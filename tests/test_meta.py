@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayes_sens as bs
+from bayes_sens._engine.arrays import INTERPRETED
 from bayes_sens.meta import Confounding, Copas, Misclassification, StepSelection, WeightFunction
 from bayes_sens.meta._demo import passive_smoking
 
@@ -323,3 +324,14 @@ def test_the_case_study_script_is_the_demo():
 def test_identical_effects_show_no_asymmetry():
     data = pd.DataFrame({"y": 0.3, "v": np.arange(1, 31) / 10})
     assert np.isnan(bs.MetaAnalysis(data, "y", "v").egger()["p_value"])
+
+
+def test_a_common_ratio_is_recovered_from_studies_of_differing_exposure():
+    true = special.logit(np.geomspace(0.01, 0.5, 20)) + np.array([[0], [np.log(2)]])
+    recorded = 0.1 + 0.75 * special.expit(true)
+    data = pd.DataFrame({"yi": np.diff(special.logit(recorded), axis=0)[0], "exposed": recorded[0]})
+    problem = analysis(Misclassification("exposed"), data=data.assign(vi=0.01 / recorded[0]))
+    at = {"sensitivity": 0.85, "specificity": 0.9}
+    assert numbers(problem, at)[0] == pytest.approx(np.log(2))
+    fixed = at | {"pooled": numbers(problem)[0], "tau": 0.1}
+    assert problem.model(fixed)["effect"].eval(mode=INTERPRETED) == pytest.approx(np.log(2))

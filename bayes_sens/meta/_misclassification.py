@@ -41,11 +41,16 @@ class Misclassification:
 
 
 class Misclassified:
-    """The map from the recorded exposure's log odds ratio to the true exposure's."""
+    """The map from the recorded exposure's pooled log odds ratio to the true exposure's.
+
+    A common true ratio is recorded as a different one in each study, by its share exposed. The map
+    finds the true ratio whose recorded ones have the pooled mean.
+    """
 
     def __init__(self, usual: Pooled, exposed: Array) -> None:
         self.controls, group = np.unique(exposed, return_inverse=True)
         self.shares = np.bincount(group, usual.weights) / usual.weights.sum()
+        self._typical = float(self.shares @ xp.logit(self.controls))
         limits = self.allowed(np.float64(usual.estimate))
         self.parameters = tuple(
             Parameter(
@@ -61,33 +66,49 @@ class Misclassified:
             for name, who in (("sensitivity", "exposed"), ("specificity", "unexposed"))
         )
 
-    def _cases(self, pooled: Tensor) -> Tensor:
-        """Return the share of cases who are recorded as exposed."""
-        return xp.expit(xp.logit(self.controls) + xp.column(pooled))
-
     def allowed(self, pooled: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         """Return the limits within which no corrected count is negative."""
-        cases = self._cases(pooled)
+        cases = xp.expit(self._typical + pooled)
         return {
-            "sensitivity": (xp.maximum(cases[..., -1], self.controls[-1]), 1.0),
-            "specificity": (1 - xp.minimum(cases[..., 0], self.controls[0]), 1.0),
+            "sensitivity": (xp.maximum(cases, self.controls[-1]), 1.0),
+            "specificity": (1 - xp.minimum(cases, self.controls[0]), 1.0),
         }
 
-    @staticmethod
-    def _true_shares(recorded: Tensor, values: Values) -> tuple[Tensor, Tensor]:
-        """Return the truly exposed and unexposed shares, up to a common factor."""
-        exposed = recorded - (1 - xp.column(values["specificity"]))
-        unexposed = xp.column(values["sensitivity"]) - recorded
-        return xp.maximum(exposed, 0.0), xp.maximum(unexposed, 0.0)
+    def _recorded(self, true: Tensor, sensitivity: Tensor, specificity: Tensor) -> tuple:
+        """Return the cases' mean recorded log odds and its slope, keeping a last axis of one."""
+        odds = xp.exp(true + _true_log_odds(self.controls, sensitivity, specificity))
+        exposed = sensitivity * odds + (1 - specificity)
+        unexposed = (1 - sensitivity) * odds + specificity
+        slopes = (sensitivity + specificity - 1) * odds / (exposed * unexposed)
+        return tuple(xp.dot(x, self.shares[:, None]) for x in (xp.log(exposed / unexposed), slopes))
 
     def remove(self, pooled: Tensor, values: Values) -> Tensor:
         """Return the true log odds ratio, which is infinite where a corrected count runs out."""
-        a, b = self._true_shares(self._cases(pooled), values)
-        c, d = self._true_shares(self.controls, values)
-        return (xp.log(a * d / (b * c)) * self.shares).sum(-1)
+        rates, cases = _rates(values), xp.column(self._typical + pooled)
+        controls = xp.expit(np.array([self._typical]))
+        start = _true_log_odds(xp.expit(cases), *rates) - _true_log_odds(controls, *rates)
+        if len(self.controls) == 1:
+            return start[..., 0]
+
+        def newton(true: Tensor, cases: Tensor, *rates: Tensor) -> tuple[Tensor, Tensor]:
+            recorded, slope = self._recorded(true, *rates)
+            step = xp.clip((cases - recorded) / slope, -1.0, 1.0)
+            return true + step, ~(abs(step[..., 0]) > 1e-7)
+
+        solved = xp.iterate(newton, start, [cases, *rates], 60)
+        return xp.where(abs(start) < np.inf, solved, start)[..., 0]
 
     def slope(self, pooled: Array, values: Values) -> Array:
         """Return the derivative of `remove`."""
-        cases = self._cases(pooled)
-        exposed, unexposed = self._true_shares(cases, values)
-        return (cases * (1 - cases) * (1 / exposed + 1 / unexposed)) @ self.shares
+        return (
+            1 / self._recorded(xp.column(self.remove(pooled, values)), *_rates(values))[1][..., 0]
+        )
+
+
+def _rates(values: Values) -> list[Tensor]:
+    return [xp.column(values[name]) for name in ("sensitivity", "specificity")]
+
+
+def _true_log_odds(recorded: Tensor, sensitivity: Tensor, specificity: Tensor) -> Tensor:
+    exposed, unexposed = recorded - (1 - specificity), sensitivity - recorded
+    return xp.log(xp.maximum(exposed, 0.0) / xp.maximum(unexposed, 0.0))
