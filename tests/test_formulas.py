@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from formulaic import model_matrix
+from scipy import linalg
 
 from bayes_sens import InputError
 from bayes_sens._input import formulas
@@ -128,7 +129,10 @@ def test_least_squares_and_its_cluster_sandwich(data):
     block = Linear(x, y, built.names)
     beta, squares = np.linalg.lstsq(x, y)[:2]
     np.testing.assert_allclose(block.centre, [*beta, np.log(squares[0] / 37) / 2])
-    totals = pd.DataFrame(x * (y - x @ beta)[:, None]).groupby(clusters).sum().to_numpy()
-    totals = totals @ np.linalg.inv(x.T @ x)
+    # Bell and McCaffrey's sandwich, as they write it: on the residuals of each cluster.
+    bread, residuals, totals = np.linalg.inv(x.T @ x), y - x @ beta, []
+    for rows in (clusters == cluster for cluster in range(10)):
+        restore = np.linalg.inv(linalg.sqrtm(np.eye(4) - x[rows] @ bread @ x[rows].T))
+        totals.append(bread @ x[rows].T @ restore @ residuals[rows])
     root = block.clustered(clusters).root[:3]
-    np.testing.assert_allclose(root @ root.T, totals.T @ totals * 10 / 9 * 39 / 37)
+    np.testing.assert_allclose(root @ root.T, np.transpose(totals) @ totals)

@@ -388,3 +388,39 @@ def test_the_exposed_level_comes_from_the_user():
 def test_refusals(formula, variable, options, message):
     with pytest.raises(bs.InputError, match=message):
         bs.MeasurementError(formula, study(), variable, **options)
+
+
+def long_tailed(rows, seed):
+    """A logistic regression with coefficients -3, 1 and 0.5, and a reliability of 0.7."""
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=rows)
+    x = 0.8 * (rng.exponential(size=rows) - 1) + 0.6 * z
+    y = 1 * (x + 0.5 * z - 3 > rng.logistic(size=rows))
+    return pd.DataFrame({"y": y, "w": rng.normal(x, np.sqrt(3 / 7)), "z": z})
+
+
+def test_a_logistic_slope_is_recovered_whatever_the_covariates_distribution():
+    problem = bs.MeasurementError("y ~ w + z", long_tailed(100_000, 0), "w", family="binomial")
+    table = problem.estimate({"reliability": 0.7})
+    assert (abs(table["estimate"] - [-3, 1, 0.5]) < 3 * table["se"]).all()
+
+
+def test_a_logistic_correction_solves_the_conditional_score():
+    data = long_tailed(1500, 1)
+    x, y, w = design(data, "w", "z"), data["y"].to_numpy(), data["w"].to_numpy()
+
+    def scores(b):
+        """Each row's, with the record's mean and variance as two further unknowns."""
+        shifted = x + np.outer((y - 0.5) * 0.25 * b[4] * b[1], [0, 1, 0])
+        residuals = y - special.expit(shifted @ b[:3])
+        return np.column_stack([shifted * residuals[:, None], w - b[3], (w - b[3]) ** 2 - b[4]])
+
+    solved = optimize.root(lambda b: scores(b).mean(0), [-3, 1, 0.5, 0, 1.4]).x
+    jacobian = optimize.approx_fprime(solved, lambda b: scores(b).sum(0))
+    se = np.linalg.norm(np.linalg.solve(jacobian, scores(solved).T), axis=1)
+    # A cluster for each row makes every part of the error a sandwich.
+    options = {"family": "binomial", "cluster": "index"}
+    problem = bs.MeasurementError("y ~ w + z", data.reset_index(), "w", **options)
+    table = problem.estimate({"reliability": 0.75})
+    np.testing.assert_allclose((table["estimate"] - solved[:3]) / se[:3], 0, atol=0.01)
+    np.testing.assert_allclose(table["se"], se[:3], rtol=0.015)

@@ -7,8 +7,9 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.averages.clusters import ClusteredEstimates
 from bayes_sens._engine.averages.companions import Companions, Influence, covariance_of
-from bayes_sens._engine.blocks import Block, NormalEstimates
+from bayes_sens._engine.blocks import Block
 from bayes_sens._input.rank import triangular
 from bayes_sens._regression.dropouts import Dropouts
 
@@ -26,9 +27,14 @@ class Completion(ABC):
     def __init__(self, data: Dropouts, model: Any) -> None:
         self.data, self.rows, self.model = data, data.rows, model
         rows = data.rows
-        self.clustered: NormalEstimates | None = (
-            None if rows.clusters is None else model.clustered(rows.clusters[rows.seen])
-        )
+        self.centres = np.tile(rows.centre, (1 + len(data.levels), 1))
+        """The mean row of the design: as it is, and with everyone put in each arm."""
+        for centre, columns in zip(self.centres[1:], data.under, strict=True):
+            centre[data.changing] = rows.weights @ columns / rows.total
+        self.clustered: ClusteredEstimates | None = None
+        if rows.clusters is not None:
+            arms = self.centres[1:] if data.levels else None
+            self.clustered = model.clustered(rows.clusters[rows.seen], arms)
         self.block: Block = self.clustered or model
         self.beta: Array = model.solve({}).centre[0, : len(rows.names)]
         self.factor = triangular(rows.matrix, rows.weights) / np.sqrt(rows.total)
@@ -73,9 +79,6 @@ class LinearCompletion(Completion):
         rows, size = self.rows, len(self.beta)
         self.sigma: float = self.model.sigma
         self._pulls = np.zeros((data.arms, size))  # In the coordinates of ``basis``.
-        self._centres = np.tile(rows.centre, (1 + len(data.levels), 1))
-        for centre, columns in zip(self._centres[1:], data.under, strict=True):
-            centre[data.changing] = rows.weights @ columns / rows.total
         for some in xp.chunks(len(rows.y), size):
             shares = data.flags(some) * (rows.weights[some, None] / rows.total)
             self._pulls += shares.T @ (rows.matrix[some] @ self.basis)
@@ -90,7 +93,7 @@ class LinearCompletion(Completion):
         on_pulls = (residuals[:, :, None] * whitened[:, None]).reshape(len(whitened), -1)
         on_pulls *= np.sqrt(rows.total / (rows.total - len(self.beta)))
         directions = np.column_stack([self.beta / self.sigma, self.basis @ self._pulls.T])
-        designs = zip([rows.matrix[some], *self.data.designs(some)], self._centres, strict=True)
+        designs = zip([rows.matrix[some], *self.data.designs(some)], self.centres, strict=True)
         return (
             np.hstack([on_pulls, *((x - centre) @ directions for x, centre in designs)])
             / rows.total
@@ -104,7 +107,7 @@ class LinearCompletion(Completion):
             noisy = xp.dot(pull + errors[..., k * size : (k + 1) * size], self.basis.T)
             coef = coef + deltas[..., k : k + 1] * noisy
         means = []
-        for k, centre in enumerate(self._centres):
+        for k, centre in enumerate(self.centres):
             own = errors[..., split + k * (1 + arms) : split + (k + 1) * (1 + arms)]
             means.append(coef @ centre + self.sigma * own[..., 0] + (deltas * own[..., 1:]).sum(-1))
         return coef, means
@@ -119,7 +122,7 @@ class LinearCompletion(Completion):
 
     def worst_case(self, contrasts: Array, low: float, high: float) -> Array:
         rows = self.rows
-        targets = np.vstack([np.eye(len(self.beta)), contrasts @ self._centres]) @ self.basis
+        targets = np.vstack([np.eye(len(self.beta)), contrasts @ self.centres]) @ self.basis
         middle, reach = np.zeros((2, len(targets)))
         for some in xp.chunks(len(rows.y), len(targets)):
             # Each estimand is a weighted total of the outcomes.
@@ -137,7 +140,7 @@ class Room:
     def __init__(self, completion: Completion, contrasts: Array, low: float, high: float) -> None:
         data, rows, self._ends, self._share = completion.data, completion.rows, (low, high), 1.0
         shares = data.flags().T * rows.weights
-        self._centres = {k: s @ rows.matrix / s.sum() for k, s in enumerate(shares) if s.any()}
+        self.centres = {k: s @ rows.matrix / s.sum() for k, s in enumerate(shares) if s.any()}
         # A common shift that takes the mean to an end takes some rows past it, so stop earlier.
         deltas = np.zeros((2, 1 + data.arms, data.arms))
         for arm, ends in self.at(completion.beta).items():
@@ -153,7 +156,7 @@ class Room:
     def at(self, beta: Tensor) -> dict[int, tuple[Tensor, Tensor]]:
         """Return the least and greatest delta of each arm that has shifted rows."""
         limits = {}
-        for arm, centre in self._centres.items():
+        for arm, centre in self.centres.items():
             low, high = (self._share * (end - beta @ centre) for end in self._ends)
             limits[arm] = xp.minimum(low, 0.0), xp.maximum(high, 0.0)
         return limits

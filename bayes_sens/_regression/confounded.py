@@ -73,15 +73,16 @@ def row_evidence(usual: UsualRegression, column: int) -> Evidence:
     if usual.clusters is None:
         return Evidence((outcome, spread), column, dof, np.inf)
 
-    # Clusters in which the treatment varies little carry little information (Carter et al. 2017).
-    by_cluster = cluster_totals(lambda rows: shares[rows, None], usual.weights, usual.clusters, 1)
-    cluster_dof = max(1 / (by_cluster**2).sum() - 1, 2.0)
-    if len(by_cluster) < 3 or se < 1e-6 * np.linalg.norm(outcome.solve({}).root[0, column]):
+    leverage, own = outcome.leverage(usual.clusters), np.eye(1, len(usual.names), column)
+    size = sum(variable.size for variable in outcome.variables)
+    totals = cluster_totals(outcome.influence, usual.weights, usual.clusters, size)
+    if len(totals) < 3 or se < 1e-6 * np.linalg.norm(outcome.solve({}).root[0, column]):
         raise InputError(
-            f"The {len(by_cluster)} clusters cannot determine a standard error for "
+            f"The {len(totals)} clusters cannot determine a standard error for "
             f"{usual.names[column]!r}. It must vary in or between at least three."
         )
-    se *= 1.0 if usual.binary else np.sqrt(outcome.inflation)
+    se = np.linalg.norm(leverage.restored(totals)[:, column]) / np.sqrt(1 - 1 / len(totals))
+    cluster_dof = float(leverage.dof(own)[0])
     centre, label = usual.beta[[column]], {"beta_term": [usual.names[column]]}
     variable = weak_variable("beta", centre, se, usual.count, "beta_term")
     coefficient = NormalEstimates((variable,), label, centre, np.array([[se]]), cluster_dof)

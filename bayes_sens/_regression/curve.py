@@ -10,16 +10,21 @@ from scipy import interpolate
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
 
-DEGREE = 5
-
 
 class Curve:
-    """A quintic spline through a row of values at each point of a rising grid."""
+    """A spline through a row of values at each point of a rising grid.
 
-    def __init__(self, grid: Array, values: Any) -> None:
-        spline = interpolate.make_interp_spline(grid, np.reshape(values, (len(grid), -1)), DEGREE)
+    It is quintic or, if ``monotone``, a cubic that never overshoots the values.
+    """
+
+    def __init__(self, grid: Array, values: Any, monotone: bool = False) -> None:
+        rows, degree = np.reshape(values, (len(grid), -1)), 3 if monotone else 5
+        if monotone:
+            spline = interpolate.PchipInterpolator(grid, rows)
+        else:
+            spline = interpolate.make_interp_spline(grid, rows, degree)
         self._starts = grid[:-1]
-        self._taylor = [spline(grid[:-1], k) / factorial(k) for k in range(DEGREE, -1, -1)]
+        self._taylor = [spline(grid[:-1], k) / factorial(k) for k in range(degree, -1, -1)]
 
     def __call__(self, point: Tensor) -> Tensor:
         """Return the values at a point, along a new last axis."""

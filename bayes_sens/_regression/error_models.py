@@ -10,8 +10,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Block, Noise
 from bayes_sens._engine.terms import REAL, UNIT, Parameter
-from bayes_sens._regression.latent import Attenuation
-from bayes_sens._regression.usual import LOGISTIC_SD, UsualRegression
+from bayes_sens._regression.usual import UsualRegression
 
 type Limits = dict[str, tuple[Tensor, Tensor]]
 
@@ -22,8 +21,6 @@ class ErrorModel(ABC):
     """How one variable is mismeasured, and the map from the usual coefficients to the true ones."""
 
     assumption: str
-    blocks: tuple[Block, ...] = ()
-    """Further blocks, beside the usual regression's."""
     cost: int = 1
     keeps_sign = True
     """Whether the variable's true coefficient is zero exactly when its usual one is."""
@@ -31,6 +28,11 @@ class ErrorModel(ABC):
     def __init__(self, usual: UsualRegression, column: int) -> None:
         self.usual, self.column, self.name = usual, column, usual.names[column]
         self.own = np.eye(len(usual.names))[column]
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        """Further blocks, beside the usual regression's."""
+        return ()
 
     @abstractmethod
     def parameters(self) -> list[Parameter]:
@@ -93,7 +95,7 @@ class OutcomeError(ErrorModel):
 
 
 class ClassicalError(ErrorModel):
-    """Noise added to a covariate, corrected by the method of moments.
+    """Noise added to a covariate of a linear model, corrected by the method of moments.
 
     The covariate's regression on the others, its variance and its mean are estimates too. The
     standard normal ``covariate_noise`` carries their sampling error. Its last element carries what
@@ -104,28 +106,33 @@ class ClassicalError(ErrorModel):
     def __init__(self, usual: UsualRegression, column: int) -> None:
         super().__init__(usual, column)
         self.assumption = f"{self.name} is measured without error."
-        partial, measured = usual.partial(column), usual.matrix[:, column]
-        mean = usual.weights @ measured / usual.count
-        squares = usual.weights @ (measured - mean) ** 2
+        self._partial = partial = usual.partial(column)
+        measured = usual.matrix[:, column]
+        self._residual = measured - usual.matrix @ partial.slopes
+        self._spread, mean = partial.squares / usual.count, self._mean(measured)
+        self._squares = squares = usual.weights @ (measured - mean) ** 2
+        logs = np.log([partial.squares / squares, squares / usual.dof])
+        self._centre = np.array([*partial.slopes, *logs, mean])
+
+    @cached_property
+    def _errors(self) -> Array:
+        """A root of the covariance of the covariate's moments."""
+        usual, partial = self.usual, self._partial
 
         def influence(rows: slice) -> Array:
-            residual = measured[rows] - usual.matrix[rows] @ partial.slopes
+            residual = self._residual[rows]
             pull = usual.matrix[rows] @ partial.unit_root @ partial.unit_root.T
-            deviation = measured[rows] - mean
-            total = deviation**2 / squares
+            deviation = usual.matrix[rows, self.column] - self._centre[-1]
+            total = deviation**2 / self._squares
             logs = [residual**2 / partial.squares - total, total - 1 / usual.count]
             return np.column_stack([pull * residual[:, None], *logs, deviation / usual.count])
 
-        logs = np.log([partial.squares / squares, squares / usual.dof])
-        self._centre = np.array([*partial.slopes, *logs, mean])
         errors = np.linalg.qr(usual.unit_errors(influence, len(self._centre)), mode="r")
-        self._errors = errors * np.sqrt(usual.count / usual.dof)
-        self.blocks = (Noise("covariate_noise", len(errors) + 1),)
-        self._residual = measured - usual.matrix @ partial.slopes
-        self._spread = partial.squares / usual.count
-        self._attenuation = None
-        if usual.binary:
-            self._attenuation = Attenuation(usual.matrix @ usual.beta, usual.weights)
+        return errors * np.sqrt(usual.count / usual.dof)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (Noise("covariate_noise", len(self._errors) + 1),)
 
     def _moments(self, values: Values) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return the slopes on the others, the share that they leave, the variance and the mean."""
@@ -136,13 +143,13 @@ class ClassicalError(ErrorModel):
     def _signal(self, values: Values) -> Tensor:
         """Return the outcome variance due to the covariate alone, over the residual variance."""
         _, share, variance, _ = self._moments(values)
-        sigma = LOGISTIC_SD if self.usual.binary else xp.exp(values["log_sigma"])
+        sigma = xp.exp(values["log_sigma"])
         return (values["beta"][..., self.column] / sigma) ** 2 * share * variance
 
     def _least_reliability(self, values: Values) -> Tensor:
         """Return the reliability at which the true covariates would leave no residual."""
-        signal, most = self._signal(values), self._attenuation.most if self._attenuation else 1.0
-        conditional = xp.maximum(signal / (most + signal), 1e-6)
+        signal = self._signal(values)
+        conditional = xp.maximum(signal / (1 + signal), 1e-6)
         return xp.clip(1 - (1 - conditional) * self._moments(values)[1], 1e-6, 1 - ROUNDING)
 
     def _reliability(self, values: Values) -> Tensor:
@@ -151,11 +158,6 @@ class ClassicalError(ErrorModel):
     def _conditional(self, values: Values) -> Tensor:
         """Return the reliability given the other covariates."""
         return 1 - (1 - self._reliability(values)) / self._moments(values)[1]
-
-    def _hidden_share(self, values: Values) -> Tensor:
-        """Return the share of the residual variance that the error causes."""
-        apparent = self._signal(values) * (1 / self._conditional(values) - 1)
-        return self._attenuation.share(apparent) if self._attenuation else apparent
 
     def _mean(self, rows: Array) -> Array:
         return rows @ self.usual.weights / self.usual.count
@@ -192,16 +194,11 @@ class ClassicalError(ErrorModel):
     def coefficients(self, values: Values) -> Tensor:
         """Undo the attenuation, and take back what the other covariates absorbed."""
         beta, factor = values["beta"], 1 / self._conditional(values)
-        if not self.usual.binary and self.usual.clusters is None:
+        if self.usual.clusters is None:
             sd = xp.sqrt(xp.maximum(self._excess(values), 0.0) / self.usual.count)
             factor = factor * (1 + factor * sd * values["covariate_noise"][..., -1])
         absorbed = beta[..., self.column] * (factor - 1)
-        latent = beta + xp.column(absorbed) * (self.own - self._moments(values)[0])
-        if self._attenuation is None:
-            return latent
-        share, intercept = xp.column(self._hidden_share(values)), np.eye(len(self.own))[0]
-        line = self._attenuation.slope(share) * latent + self._attenuation.offset(share) * intercept
-        return line / xp.sqrt(1 - share)
+        return beta + xp.column(absorbed) * (self.own - self._moments(values)[0])
 
     def implied(self, values: Values) -> tuple[str, dict[str, Array]]:
         """Return the error's standard deviation."""
@@ -209,7 +206,8 @@ class ClassicalError(ErrorModel):
         return "Standard deviation of the error", {self.name: np.sqrt(variance)}
 
     def _true_sigma(self, values: Values) -> float:
-        return np.exp(values.get("log_sigma", 0)) * np.sqrt(max(1 - self._hidden_share(values), 0))
+        hidden = self._signal(values) * (1 / self._conditional(values) - 1)
+        return np.exp(values["log_sigma"]) * np.sqrt(max(1 - hidden, 0))
 
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> UsualRegression:
         """Draw a normal covariate about its regression on the others, and add noise."""

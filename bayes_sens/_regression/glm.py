@@ -9,6 +9,7 @@ import pymc as pm
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.averages.clusters import ClusteredEstimates, Leverage, cluster_totals
 from bayes_sens._engine.blocks import Solution
 from bayes_sens._engine.priors import WeakCauchy
 from bayes_sens._errors import InputError, listing
@@ -108,6 +109,18 @@ class BinaryRegression(RowLikelihood):
                 pull = xp.mills(index) * xp.mills(-index) * index / 2
             bias += (self.weights[rows] * pull * np.vecdot(whitened, whitened)) @ whitened
         return bias
+
+    def leverage(self, clusters: Array) -> Leverage:
+        """Describe how clusters of the rows bear on a logistic fit."""
+        chance = xp.expit(self.design @ self.coefficients).clip(1e-12, 1 - 1e-12)
+        sd = np.sqrt(chance * (1 - chance))
+        scaled = self.design * sd[:, None], (self.outcome - chance) / sd
+        return Leverage(*scaled, self.fitted.root[0], self.weights, clusters)
+
+    def clustered(self, clusters: Array, main: Array | None = None) -> ClusteredEstimates:
+        """Return the same variables with a cluster-robust covariance."""
+        totals = cluster_totals(self.influence, self.weights, clusters, self.design.shape[1])
+        return ClusteredEstimates(self, totals, self.leverage(clusters), main)
 
     @property
     def coefficients(self) -> Array:

@@ -228,7 +228,7 @@ class Heckman(Problem):
         slopes = (point.estimate[2] - point.estimate[1]) / (2 * step)
         estimate = np.append(point.estimate[0], stretched(rho))
         se = np.append(np.hypot(point.se[0], slopes * spread), spread)
-        limits = np.array(wald_limits(estimate, se, level, self._dof))
+        limits = np.array(wald_limits(estimate, se, level, np.min(self._dof)))
         estimate[-1], se[-1], limits[:, -1] = rho, spread * (1 - rho**2), np.tanh(limits[:, -1])
         table = _table([*self.estimands, "rho"], estimate, se, limits, loglik=loglik[0])
         return table.annotated(self._estimands, self._remarks())

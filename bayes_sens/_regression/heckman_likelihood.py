@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy import interpolate, optimize, special
+from scipy import interpolate, linalg, optimize, special
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
@@ -260,12 +260,13 @@ class ClusteredSelection(Block):
     def __init__(self, model: Selection, steps: Steps, clusters: Array) -> None:
         self.model, self.variables, self.coords = model, model.variables, model.coords
         seen, lattice = steps.rows.seen, model.lattice
-        self._codes, self.dof = (clusters[seen], clusters[~seen]), int(clusters.max())
-        roots = []
+        self._codes, self.dof = (clusters[seen], clusters[~seen]), steps.clustered.dof
+        # The outcome's parameters are corrected for leverage as in the observed-case regression.
+        stretch, roots = linalg.block_diag(steps.clustered.stretch, np.eye(len(steps.names))), []
         for k, rho in enumerate(np.tanh(LATTICE)):
             solution = Solution(lattice.centre[[k]], lattice.root[[k]])
             totals = model.cluster_influence(self._codes, {"rho": np.array([rho])}, solution)
-            roots.append(cluster_root(totals))
+            roots.append(stretch @ cluster_root(totals))
         self.design_effect = self._design_effect()
         profile = np.array(lattice.loglik) / self.design_effect
         self._table = Interpolated(Solution(lattice.centre, np.array(roots), profile))
@@ -326,7 +327,7 @@ class Likelihood:
         self.blocks: list[Block] = [self.model, Noise("sampling_noise", 1)]
         if rows.clusters is not None:
             self.blocks[0] = adjusted = ClusteredSelection(self.model, steps, rows.clusters)
-            self.dof, self.design_effect = adjusted.dof, adjusted.design_effect
+            self.dof, self.design_effect = steps.cluster_dof, adjusted.design_effect
 
         def on_centre(some: slice) -> Array:
             return (rows.matrix[some] - rows.centre) / rows.total

@@ -33,8 +33,6 @@ class Moments:
         self._jacobian = steps.by_probit(self._slopes)
 
         covariance = covariance_of(self._influence, rows.weights, rows.clusters)
-        if rows.clusters is not None:
-            covariance *= linear.inflation
         first = slice(size + 1)
         spread = np.linalg.eigvalsh(covariance[first, first])
         if spread[0] < 1e-11 * spread[-1]:
@@ -45,8 +43,11 @@ class Moments:
             )
         root = np.linalg.cholesky(covariance[first, first])
         whiten = linalg.block_diag(np.linalg.inv(root), np.eye(size + 3))
-        self.dof = self._degrees_of_freedom()
         natural = linalg.block_diag(linear.sigma * self._basis, 1.0) @ root
+        if rows.clusters is None:
+            self.dof = self._degrees_of_freedom()
+        else:
+            natural, self.dof = steps.clustered.stretch @ natural, steps.cluster_dof
         dof = float(np.median(self.dof))
         block = NormalEstimates(linear.variables, linear.coords, linear.centre, natural, dof)
         self._noise = Companions(whiten @ covariance @ whiten.T, block)
@@ -99,13 +100,8 @@ class Moments:
         """Return Satterthwaite's for each estimand: few if a few rows make up its variance."""
         linear, rows = self._steps.linear, self._steps.rows
         targets = np.vstack([self._basis, rows.centre @ self._basis])
-        clusters = None if rows.clusters is None else rows.clusters[rows.seen]
         dof = np.empty(len(targets))
         for k, target in enumerate(targets):
             parts = (linear.matrix @ (self._basis @ target)) ** 2
-            if clusters is None:
-                dof[k] = (linear.weights @ parts) ** 2 / (linear.weights @ parts**2)
-            else:
-                parts = np.bincount(clusters, linear.weights * parts)
-                dof[k] = parts.sum() ** 2 / (parts @ parts)
-        return np.minimum(dof, linear.dof if clusters is None else len(np.unique(clusters)) - 1)
+            dof[k] = (linear.weights @ parts) ** 2 / (linear.weights @ parts**2)
+        return np.minimum(dof, linear.dof)

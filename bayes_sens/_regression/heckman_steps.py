@@ -7,6 +7,7 @@ import numpy as np
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.averages.clusters import ClusteredEstimates
 from bayes_sens._engine.averages.companions import covariance_of
 from bayes_sens._errors import InputError
 from bayes_sens._input.rank import check_rank
@@ -45,6 +46,17 @@ class Steps:
         self.kappa = float(np.sqrt(rows.weights @ (mills * xp.mills(-index)) / rows.total))
         self.index, self.mills = index[rows.seen], mills[rows.seen]
         self.mills_slope = -self.mills * (self.index + self.mills)
+
+    @cached_property
+    def clustered(self) -> ClusteredEstimates:
+        """The observed-case regression of clustered rows."""
+        return self.linear.clustered(np.asarray(self.rows.clusters)[self.rows.seen])
+
+    @property
+    def cluster_dof(self) -> Array:
+        """Its degrees of freedom for each coefficient, and then for the mean."""
+        centre = self.rows.centre
+        return self.clustered.leverage.dof(np.vstack([np.eye(len(centre)), centre]))
 
     def by_probit(self, slopes: Any) -> Array:
         """Return d(total)/d(probit coefficients) from ``slopes(rows)``, the terms' in the index."""

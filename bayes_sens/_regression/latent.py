@@ -41,10 +41,7 @@ class Attenuation:
         )
         nodes = (1 - np.cos(np.linspace(0, np.pi, NODES))) / 2
         offset, slope = _matched(index, mass / mass.sum(), nodes)
-        self.most = float(slope[-1] ** -2)
-        """The largest ``apparent`` share that the fitted regression leaves room for."""
         self._offset, self._slope = (np.polyfit(nodes, y, NODES - 1) for y in (offset, slope))
-        self._share = np.polyfit(nodes / slope**2 / self.most, nodes, NODES - 1)
 
     def offset(self, share: Tensor) -> Tensor:
         """Return the shift in the latent intercept."""
@@ -53,12 +50,6 @@ class Attenuation:
     def slope(self, share: Tensor) -> Tensor:
         """Return the factor on the latent coefficients."""
         return _polynomial(self._slope, share)
-
-    def share(self, apparent: Tensor) -> Tensor:
-        """Return the share of a term whose size is known from the flattened coefficients."""
-        fraction = apparent / self.most
-        ratio = _polynomial(self._share[:-1], xp.minimum(fraction, 1.0))
-        return fraction * ratio / self._share[:-1].sum()
 
 
 def _polynomial(coefficients: Array, x: Tensor) -> Tensor:

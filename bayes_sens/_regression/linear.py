@@ -9,10 +9,9 @@ from scipy import linalg
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
-from bayes_sens._engine.averages.clusters import cluster_root, cluster_totals
+from bayes_sens._engine.averages.clusters import ClusteredEstimates, Leverage, cluster_totals
 from bayes_sens._engine.blocks import (
     Block,
-    NormalEstimates,
     Solution,
     standard_errors,
     weak_variable,
@@ -171,12 +170,14 @@ class Linear(LinearSummary):
         spread = (residuals**2 / (self.dof * self.sigma**2) - 1 / self.count) / 2
         return np.column_stack([pull * residuals[:, None], spread])
 
-    def clustered(self, clusters: Array) -> NormalEstimates:
-        """Return the same variables with a cluster-robust covariance and Student's likelihood."""
-        size = len(self.centre)
-        totals = cluster_totals(self.influence, self.weights, clusters, size)
-        root = cluster_root(totals) * np.sqrt(self.inflation)
-        return NormalEstimates(self.variables, self.coords, self.centre, root, len(totals) - 1)
+    def leverage(self, clusters: Array) -> Leverage:
+        """Describe how clusters of the rows bear on the fit."""
+        return Leverage(self.matrix, self.residuals(), self.unit_root, self.weights, clusters)
+
+    def clustered(self, clusters: Array, main: Array | None = None) -> ClusteredEstimates:
+        """Return the same variables with a cluster-robust covariance."""
+        totals = cluster_totals(self.influence, self.weights, clusters, len(self.centre))
+        return ClusteredEstimates(self, totals, self.leverage(clusters), main)
 
     @property
     def inflation(self) -> float:

@@ -21,6 +21,7 @@ from bayes_sens._errors import InputError, check_number, listing
 from bayes_sens._input.columns import token
 from bayes_sens._input.formulas import read_frame
 from bayes_sens._input.frames import Frame
+from bayes_sens._regression.conditional_score import LogisticClassicalError
 from bayes_sens._regression.error_models import (
     ClassicalError,
     Limits,
@@ -97,7 +98,11 @@ class MeasurementError(EdgedProblem):
     def _describe(self, usual: UsualRegression, kind: Any, column: int, watched: int) -> None:
         self._usual, self._kind, self._watched = usual, kind, watched
         self._error = error = kind(usual, column)
-        outcome = usual.block if usual.clusters is None else usual.block.clustered(usual.clusters)
+        outcome, dof = usual.block, getattr(usual.block, "dof", np.inf)
+        if usual.clusters is not None:
+            each = np.eye(len(usual.names))
+            outcome = outcome.clustered(usual.clusters, each[[watched]])
+            dof = outcome.leverage.dof(each)
         self._may_not_exist = isinstance(error, LogisticMisclassification)
         self._diverges = usual.binary and not isinstance(error, OutcomeError)
         blocks = (outcome, *error.blocks)
@@ -119,7 +124,7 @@ class MeasurementError(EdgedProblem):
                 for j, name in enumerate(usual.names)
             ],
             rows=usual.count,
-            dof=getattr(outcome, "dof", np.inf),
+            dof=dof,
             cost=error.cost,
         )
 
@@ -236,7 +241,7 @@ def _covariate_kind(usual: UsualRegression, frame: Frame, column: int, variable:
     values = usual.matrix[usual.weights > 0, column]
     ends = (values.min(), values.max())
     if not np.isin(values, ends).all():
-        return ClassicalError
+        return LogisticClassicalError if usual.binary else ClassicalError
     clear = ends == (0, 1)
     if level := re.search(r"\[T\.(.*)\]$", usual.names[column]):
         sources = [name for name, columns in usual.uses.items() if column in columns]

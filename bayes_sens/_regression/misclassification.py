@@ -53,13 +53,16 @@ class LogisticMisclassification(ErrorModel):
         self._whiten = usual.factor / np.sqrt(usual.count)
         self._basis = np.linalg.inv(self._whiten)
         rows, self._people, self._residuals = _stand_ins(self)
-        self.blocks = (Noise("covariate_noise", len(self._people) - 1),)
         self._design, self._recorded = usual.matrix[rows], usual.matrix[rows, column]
         copies = [self._design * (1 - self.own) + x * self.own for x in (0, 1)]
         self._copies = np.vstack(copies) @ self._basis
         self._pairs = Pairs(size)
         self._products = self._pairs.of(self._copies.T).T
         self.cost = len(self._copies)
+
+    @property
+    def blocks(self) -> tuple[Noise]:
+        return (Noise("covariate_noise", len(self._people) - 1),)
 
     def parameters(self) -> list[Parameter]:
         """Describe ``sensitivity`` and ``specificity``, for controls and cases if they differ."""

@@ -99,7 +99,8 @@ class MissingOutcome(Problem):
         if binary:
             dof[: len(rows.names)] = np.inf  # Wald limits for log odds are already cautious.
         if completion.clustered is not None:
-            dof[:] = completion.clustered.dof
+            contrasts = np.vstack([np.eye(len(rows.names)), self._contrasts @ completion.centres])
+            dof = completion.clustered.leverage.dof(contrasts)
         facts = rows.facts | {"Family": "binomial" if binary else "gaussian"}
         if (data.shifted != ~rows.seen).any():
             facts["Shifted outcomes"] = f"{rows.weights @ data.shifted:,.0f}"

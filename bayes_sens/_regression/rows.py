@@ -11,10 +11,8 @@ from scipy import linalg
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine import newton
 from bayes_sens._engine.arrays import Array, Tensor, Values
-from bayes_sens._engine.averages.clusters import cluster_root
 from bayes_sens._engine.blocks import (
     Block,
-    NormalEstimates,
     Solution,
     standard_errors,
     weak_variable,
@@ -195,15 +193,6 @@ class RowLikelihood(Block):
             scores[:, self._places[name]] += slope[0, :, None] * design
         root = solution.root[0]
         return scores @ (np.linalg.solve(self._basis, root) @ root.T)
-
-    def clustered(self, *clusters: Array) -> NormalEstimates:
-        """Return the estimates at the nulls with their sandwich covariance.
-
-        ``clusters`` holds, for each set of rows, the rows' cluster numbers counted from zero.
-        """
-        totals = self.cluster_influence(clusters)
-        root, dof = cluster_root(totals), len(totals) - 1
-        return NormalEstimates(self.variables, self.coords, self.fitted.centre[0], root, dof)
 
     def cluster_influence(
         self, clusters: Sequence[Array], eta: Values | None = None, solution: Solution | None = None
