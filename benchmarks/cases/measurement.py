@@ -47,17 +47,20 @@ def outcome_by_hand(data):
     return model
 
 
-def reliability_by_hand(data):
-    """A normal true covariate, integrated out."""
+def reliability_by_hand(data, binary=False):
+    """A normal true covariate, integrated out: for a binary outcome, by the usual approximation."""
     y, x, z = _arrays(data)
     with pm.Model() as model:
-        (effect, rest), sigma = _regression(z), pm.HalfNormal("sigma", 2.5)
+        effect, rest = _regression(z)
         error = (1 - pm.Beta("reliability", 40, 10)) * x.var()
         mean, true = z @ pm.Normal("delta", 0, 2.5, shape=3), pm.HalfNormal("x_sd", 2.5) ** 2
         kept = true / (true + error)
         pm.Normal("x", mean, pt.sqrt(true + error), observed=x)
-        sd = pt.sqrt(sigma**2 + effect**2 * kept * error)
-        pm.Normal("y", effect * (mean + kept * (x - mean)) + rest, sd, observed=y)
+        index, added = effect * (mean + kept * (x - mean)) + rest, effect**2 * kept * error
+        if binary:
+            pm.Bernoulli("y", logit_p=index / pt.sqrt(1 + added / 1.7**2), observed=y)
+        else:
+            pm.Normal("y", index, pt.sqrt(pm.HalfNormal("sigma", 2.5) ** 2 + added), observed=y)
     return model
 
 
@@ -109,6 +112,17 @@ CASES = [
         "x",
         SIZES,
         by_hand=reliability_by_hand,
+        by_hand_sizes=SIZES,
+        difference="The plain model assumes a normal covariate and takes its variance as known.",
+    ),
+    Case(
+        "reliability-logistic",
+        partial(simulate, binary=True),
+        partial(problem, family="binomial"),
+        lambda: {"reliability": pm.Beta.dist(40, 10)},
+        "x",
+        SIZES,
+        by_hand=partial(reliability_by_hand, binary=True),
         by_hand_sizes=SIZES,
         difference="The plain model assumes a normal covariate and takes its variance as known.",
     ),
