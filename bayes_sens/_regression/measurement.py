@@ -176,7 +176,9 @@ class MeasurementError(EdgedProblem):
         region = super()._region(stated, level, interval)
         if interval == "wald" or not self._error.keeps_sign:
             return region
-        return replace(region, uncertainty=self._on_usual_side(region.uncertainty, level))
+        both = (region.uncertainty, region.pointwise)
+        union, point = (self._on_usual_side(limits, level) for limits in both)
+        return replace(region, uncertainty=union, pointwise=point)
 
     @cached_property
     def _usual_point(self) -> Point:
