@@ -140,6 +140,7 @@ CASES = [
         lambda: {name: all_priors()[name] for name in ("rho", "efficiency")},
         "effect",
         (37, 2000),
+        at={"efficiency": 0.85},
     ),
     Case(
         "three-biases",
