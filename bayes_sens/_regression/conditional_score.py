@@ -108,13 +108,14 @@ class LogisticClassicalError(ClassicalError):
         size = len(usual.names)
         check_size("coefficients", size, MOST_COEFFICIENTS, "Use fewer covariates.")
         super().__init__(usual, column)
-        self.cost, partial = size**2, usual.partial(column)
+        self.cost, partial = size**2, self._partial
         direction = (self.own - partial.slopes) / np.sqrt(self._spread)
         self._basis = np.column_stack([partial.unit_root * np.sqrt(usual.count), direction])
         self._whiten = np.linalg.inv(self._basis)
         squares = (usual.matrix[:, column] - self._centre[-1]) ** 2
-        self._unexplained = self._spread / self._mean(squares)
-        scores = Scores(usual, usual.matrix @ self._basis, squares / self._mean(squares) - 1)
+        variance = self._mean(squares)
+        self._unexplained = self._spread / variance
+        scores = Scores(usual, usual.matrix @ self._basis, squares / variance - 1)
         shares, rows = _tabulate(scores, self._whiten @ usual.beta)
         if not rows:
             raise InputError(

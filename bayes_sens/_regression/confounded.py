@@ -57,14 +57,10 @@ def row_evidence(usual: UsualRegression, column: int) -> Evidence:
     shares = unexplained**2 / partial.squares
 
     def influence(rows: slice) -> Array:
-        own = np.zeros((len(shares[rows]), 2))
-        own[:, 1] = (1 / usual.count - shares[rows]) / 2
-        if usual.clusters is not None:
-            fitted = outcome.influence(rows)
-            own += np.column_stack([fitted[:, column], fitted[:, -1] * (not usual.binary)])
-        return own
+        own = (1 / usual.count - shares[rows, None]) / 2
+        return own if usual.binary else own + outcome.influence(rows)[:, -1:]
 
-    se, spread_se = np.linalg.norm(usual.unit_errors(influence, 2), axis=0)
+    spread_se = np.linalg.norm(usual.unit_errors(influence, 1))
     log_spread = np.log(usual.residual_squares / partial.squares) / 2
     variable = weak_variable("log_spread", log_spread, 1.0, 1.0)
     spread = NormalEstimates(
@@ -76,12 +72,14 @@ def row_evidence(usual: UsualRegression, column: int) -> Evidence:
     leverage, own = outcome.leverage(usual.clusters), np.eye(1, len(usual.names), column)
     size = sum(variable.size for variable in outcome.variables)
     totals = cluster_totals(outcome.influence, usual.weights, usual.clusters, size)
-    if len(totals) < 3 or se < 1e-6 * np.linalg.norm(outcome.solve({}).root[0, column]):
+    factor = np.sqrt(len(totals) / (len(totals) - 1))
+    plain_se = factor * np.linalg.norm(totals[:, column])
+    if len(totals) < 3 or plain_se < 1e-6 * np.linalg.norm(outcome.solve({}).root[0, column]):
         raise InputError(
             f"The {len(totals)} clusters cannot determine a standard error for "
             f"{usual.names[column]!r}. It must vary in or between at least three."
         )
-    se = np.linalg.norm(leverage.restored(totals)[:, column]) / np.sqrt(1 - 1 / len(totals))
+    se = factor * np.linalg.norm(leverage.restored(totals)[:, column])
     cluster_dof = float(leverage.dof(own)[0])
     centre, label = usual.beta[[column]], {"beta_term": [usual.names[column]]}
     variable = weak_variable("beta", centre, se, usual.count, "beta_term")
