@@ -22,7 +22,8 @@ from bayes_sens._engine.model import build_model
 from bayes_sens._engine.prior_set import Priors, PriorSet
 from bayes_sens._engine.search import Spans
 from bayes_sens._engine.tipping import crossings, nearest
-from bayes_sens._errors import InputError, check_choice, check_number, check_size, listing
+from bayes_sens._errors import InputError, check_choice, check_size, listing
+from bayes_sens._input.thresholds import tipping_value
 from bayes_sens._results import display
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.posterior import Posterior
@@ -141,7 +142,7 @@ class Problem(Family):
         self,
         estimand: str,
         parameter: str,
-        value: float = 0,
+        value: float | None = None,
         at: Mapping[str, float] | None = None,
         *,
         level: float = 0.95,
@@ -153,8 +154,8 @@ class Problem(Family):
         ----------
         estimand, parameter : str
             What is watched, and what is moved.
-        value : float
-            The value to reach, on the log scale for a ratio.
+        value : float, optional
+            The value to reach, on the estimand's own scale. By default, no effect.
         at : mapping, optional
             Values for the other parameters, which otherwise take their nulls.
         level, interval
@@ -168,7 +169,8 @@ class Problem(Family):
         """
         check_choice("estimand", estimand, self.estimands)
         check_choice("parameter", parameter, self.parameters)
-        value, column = check_number("value", value), list(self.estimands).index(estimand)
+        value = tipping_value(self.estimands[estimand], value)
+        column = list(self.estimands).index(estimand)
         arguments.check_interval(level, interval)
         held = arguments.held_values(self.parameters, at or {}, varied=[parameter])
         arguments.check_effective(self.parameters, [parameter], held)

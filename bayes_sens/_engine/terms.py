@@ -11,6 +11,8 @@ REAL = (-np.inf, np.inf)
 POSITIVE = (0.0, np.inf)
 UNIT = (0.0, 1.0)
 CORRELATION = (-1.0, 1.0)
+FAR = 1e8  # The default reach, in multiples of a parameter's scale.
+LOG_REACH = 50.0  # A log ratio at which odds or a hazard are as good as zero or infinite.
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ class Parameter:
     scale : float
         The size of a substantial departure from ``null``.
     reach : float
-        A distance from ``null`` at which every finite limit at infinity has been reached.
+        A distance from ``null`` at which every finite limit at infinity has been reached. The
+        default is so many times ``scale`` that an estimate still moving there has no limit. Give
+        a shorter one only where the estimands level off, and would overflow further out.
     poles : tuple of float
         Finite ends of the range that can only be approached.
     needs : tuple of str
@@ -43,6 +47,10 @@ class Parameter:
         The bias that it belongs to, in a problem with several.
     inert : bool
         Whether it acts on nobody in these data, and so needs no prior.
+    log_ratio : bool
+        Whether it is the log of a ratio of odds, rates or hazards.
+    shared_by : tuple of str
+        Columns whose levels all share it, so that it largely cancels when they are compared.
     """
 
     name: str
@@ -52,11 +60,17 @@ class Parameter:
     suggestion: str = field(repr=False)
     support: tuple[float, float] = field(default=REAL, repr=False)
     scale: float = field(default=1.0, repr=False)
-    reach: float = field(default=50.0, repr=False)
+    reach: float = field(default=np.nan, repr=False)
     poles: tuple[float, ...] = field(default=(), repr=False)
     needs: tuple[str, ...] = field(default=(), repr=False)
     source: str = field(default="", repr=False)
     inert: bool = field(default=False, repr=False)
+    log_ratio: bool = field(default=False, repr=False)
+    shared_by: tuple[str, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        if np.isnan(self.reach):
+            object.__setattr__(self, "reach", FAR * self.scale)
 
     @property
     def optional(self) -> bool:

@@ -200,7 +200,6 @@ class LocalMisspecification(Problem):
             REAL,
             f"pm.Normal.dist(0, {scale:.2g})",
             scale=scale,
-            reach=1e8 * scale,
         )
         super().__init__(
             title="Local misspecification",

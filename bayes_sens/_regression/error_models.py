@@ -80,7 +80,9 @@ class OutcomeError(ErrorModel):
             f"how much the error in {usual.outcome_name} rises per unit of {self.name}, {unit}"
         )
         suggestion = f"pm.Normal.dist(0, {scale:.2g})"
-        return [Parameter("gamma", meaning, 0.0, REAL, suggestion, scale=scale, reach=1e8 * scale)]
+        return [
+            Parameter("gamma", meaning, 0.0, REAL, suggestion, scale=scale, log_ratio=usual.binary)
+        ]
 
     def coefficients(self, values: Values) -> Tensor:
         """Take the error's slope from the treatment's."""

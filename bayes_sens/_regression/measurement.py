@@ -119,7 +119,12 @@ class MeasurementError(EdgedProblem):
                 Estimand(name, "the intercept", term=j)
                 if name == "Intercept"
                 else Estimand(
-                    name, f"the {what} {name}", reference=0.0, term=j, headline=j == watched
+                    name,
+                    f"the {what} {name}",
+                    reference=0.0,
+                    term=j,
+                    headline=j == watched,
+                    ratio=usual.binary,
                 )
                 for j, name in enumerate(usual.names)
             ],

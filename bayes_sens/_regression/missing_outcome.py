@@ -92,7 +92,7 @@ class MissingOutcome(Problem):
         means = np.eye(1 + len(data.levels))
         self._contrasts = np.vstack([means, means[2:] - means[1:2]])
         self._room = Room(completion, self._contrasts, *limits) if limits else None
-        estimands = rows.coefficients("the coefficient of {} in the completed data")
+        estimands = rows.coefficients("the coefficient of {} in the completed data", binary)
         estimands += self._mean_estimands()
         self._means = [e.name for e in estimands[len(rows.names) :]]
         dof = np.full(len(estimands), rows.weights[rows.seen].sum() - len(rows.names))
@@ -156,6 +156,7 @@ class MissingOutcome(Problem):
             scale=scale,
             reach=reach,
             inert=not data.shifted[data.arm == arm].any(),
+            log_ratio=self._binary,
         )
 
     def selection_model(self, at: Mapping[str, float]) -> Table:

@@ -58,11 +58,15 @@ class Outcomes:
             facts["Clusters"] = f"{self.clusters.max() + 1:,}"
         return facts
 
-    def coefficients(self, meaning: str) -> list[Estimand]:
+    def coefficients(self, meaning: str, ratio: bool = False) -> list[Estimand]:
         """Return an estimand for each column of the design, with ``{}`` standing for its name."""
         return [
             Estimand(
-                name, meaning.format(name), reference=None if name == "Intercept" else 0.0, term=i
+                name,
+                meaning.format(name),
+                reference=None if name == "Intercept" else 0.0,
+                ratio=ratio and name != "Intercept",
+                term=i,
             )
             for i, name in enumerate(self.names)
         ]

@@ -11,7 +11,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Noise
 from bayes_sens._engine.problem import Problem
-from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand, Parameter, Point
+from bayes_sens._engine.terms import LOG_REACH, POSITIVE, REAL, UNIT, Estimand, Parameter, Point
 from bayes_sens._input.frames import Frame
 from bayes_sens._results.table import Table
 from bayes_sens._survival.baselines import choose_baseline
@@ -254,7 +254,14 @@ def _parameters(people: FollowUp) -> list[Parameter]:
     arms = zip((meanings or {"eta": meaning}).items(), people.members, strict=True)
     return [
         Parameter(
-            name, words, 0.0, REAL, "pm.Normal.dist(0, 0.5)", inert=not people.dropout[rows].any()
+            name,
+            words,
+            0.0,
+            REAL,
+            "pm.Normal.dist(0, 0.5)",
+            reach=LOG_REACH,
+            inert=not people.dropout[rows].any(),
+            log_ratio=True,
         )
         for (name, words), rows in arms
     ]

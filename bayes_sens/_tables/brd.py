@@ -12,7 +12,7 @@ import pandas as pd
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Tensor, Values
 from bayes_sens._engine.search import Spans
-from bayes_sens._engine.terms import REAL, Parameter
+from bayes_sens._engine.terms import LOG_REACH, REAL, Parameter
 from bayes_sens._errors import InputError, check_choice, listing
 from bayes_sens._results.table import Table
 from bayes_sens._tables.cells import FLOOR, OBSERVED, Cells
@@ -167,7 +167,15 @@ class BRDTable(ModelledTable):
             f"BRD{self._null_model}, not missing at random)"
         )
         low, high = self._allowed({OBSERVED: self._table.shares}).get(name, REAL)
-        return Parameter(name, meaning, 0.0, (float(low), float(high)), "pm.Normal.dist(0, 2)")
+        return Parameter(
+            name,
+            meaning,
+            0.0,
+            (float(low), float(high)),
+            "pm.Normal.dist(0, 2)",
+            reach=LOG_REACH,
+            log_ratio=True,
+        )
 
     def _pattern(self, values: Values, *missing: bool) -> Tensor | None:
         """Return the observed probabilities of one pattern, if anyone has it."""

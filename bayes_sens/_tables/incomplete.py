@@ -208,7 +208,16 @@ def _tilts(table: Counts, ordered: list) -> tuple[list[Parameter], Array]:
     )
     reach = min(50.0, LOG_RANGE / (1.5 * sum(spans)))
     parameters = [
-        Parameter(label, meaning, 0.0, REAL, "pm.Normal.dist(0, 1)", reach=reach, inert=inert)
+        Parameter(
+            label,
+            meaning,
+            0.0,
+            REAL,
+            "pm.Normal.dist(0, 1)",
+            reach=reach,
+            inert=inert,
+            log_ratio=True,
+        )
         for label, meaning, _, inert in found
     ]
     return parameters, scores

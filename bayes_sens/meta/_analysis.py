@@ -17,7 +17,7 @@ from bayes_sens._engine.problem import Problem
 from bayes_sens._engine.search import Spans
 from bayes_sens._errors import InputError, check_choice, check_size
 from bayes_sens._input.frames import Frame
-from bayes_sens._input.thresholds import check_threshold
+from bayes_sens._input.thresholds import tipping_value
 from bayes_sens._results.table import Table, ordered_index
 from bayes_sens.meta import _pooling, _storage
 from bayes_sens.meta._chain import Bias, Chain, by_kind
@@ -127,7 +127,7 @@ class MetaAnalysis(Chain, Problem):
         self,
         estimand: str,
         parameter: str,
-        value: float = 0,
+        value: float | None = None,
         at: Mapping[str, float] | None = None,
         *,
         level: float = 0.95,
@@ -141,7 +141,7 @@ class MetaAnalysis(Chain, Problem):
         """
         check_choice("estimand", estimand, self.estimands)
         check_choice("parameter", parameter, [*self.parameters, "unpublished"])
-        value = check_threshold(self.estimands[estimand], value)
+        value = tipping_value(self.estimands[estimand], value)
         if parameter != "unpublished":
             if parameter in self._informed:
                 held = arguments.held_values(self.parameters, at or {}, varied=[parameter])

@@ -79,7 +79,7 @@ def _ratio_parameter(name: str, step: float, favours: str) -> Parameter:
         f"below {step:g} than just above"
     )
     span, suggestion = (1.0, np.inf), "pm.Uniform.dist(1, 5)"
-    return Parameter(name, meaning, 1.0, span, suggestion, span, reach=1e8, source=PUBLICATION)
+    return Parameter(name, meaning, 1.0, span, suggestion, span, source=PUBLICATION)
 
 
 class StepLikelihood(WeightedLikelihood):

@@ -10,7 +10,7 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import standard_errors
 from bayes_sens._engine.newton import covariance_root, maximise
-from bayes_sens._engine.terms import POSITIVE, Parameter
+from bayes_sens._engine.terms import LOG_REACH, POSITIVE, Parameter
 from bayes_sens.meta._copas_fit import CACHED, profile_limits
 from bayes_sens.meta._likelihood import PUBLICATION, RandomEffects
 from bayes_sens.meta._pooling import Pooled
@@ -25,6 +25,7 @@ STRENGTH = Parameter(
     POSITIVE,
     "pm.Uniform.dist(0, 1.5)",
     POSITIVE,
+    reach=LOG_REACH,
     source=PUBLICATION,
 )
 
