@@ -1,7 +1,7 @@
 """From a formula and a data frame to checked outcome and design arrays."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
 
@@ -9,21 +9,22 @@ import numpy as np
 import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser.types import Factor, Term
-from formulaic.utils.variables import get_required_variables
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_size, listing
-from bayes_sens._input.columns import token
+from bayes_sens._input.columns import Column, places, token
+from bayes_sens._input.expressions import Columns, Expression, as_table, take_rows
 from bayes_sens._input.frames import Frame
 from bayes_sens._input.grouping import Groups, distinct_levels, occupied_levels
-from bayes_sens._input.parsing import looked_up, named_columns, parse, reported
+from bayes_sens._input.learning import learn
+from bayes_sens._input.parsing import Source, free_names, syntax_tree
 
 MOST_COEFFICIENTS = 2_000
 MOST_DESIGN_CELLS = 200_000_000
 LABELLED = re.compile(r"C\((?:`([^`]+)`|([\w.]+))[,)]")  # A column marked as in C(stage).
 BASIS = re.compile(r"(?:bs|cc|cr|cs|poly)\(.*?, (?:df=|degree=)?(\d+)[,)]")  # As in bs(x, df=4).
-
-type Columns = dict[str, Any]  # Arrays of numbers, or categoricals.
+FILL_IN = "Fill in or impute the values or, in a category, give them a level such as 'unknown'."
+STORED_TYPES: dict[str, tuple] = {"boolean": (bool,), "integer": (int,)}
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,30 @@ class Design:
     data: Columns
     """The cleaned data columns."""
     spec: SimpleFormula | ModelSpec
+    expressions: dict[str, Expression] = field(default_factory=dict)
+    """The factors that are code. They pickle only if the caller's own functions do."""
 
     def at(self, column: str, value: Any) -> Array:
-        """Return the matrix that the rows would have with one data column set to a value."""
+        """Return the matrix that the rows would have with one data column set to a value.
+
+        Means, knots and all else that the formula takes from the data stay as they were.
+        """
         if column not in self.uses:
             return self.matrix
         alias = list(self.data)[list(self.uses).index(column)]
-        old, rows = self.data[alias], len(self.matrix)
+        old = self.data[alias]
         if isinstance(old, pd.Categorical):
-            codes = np.full(rows, old.categories.get_loc(value))
+            codes = np.full(len(old), old.categories.get_loc(value))
             new = pd.Categorical.from_codes(codes, dtype=old.dtype)
         else:
-            new = np.full(rows, float(token(value)))
-        return _materialise(self.spec, self.data | {alias: new}, rows, "formula").matrix
+            new = np.full(len(old), float(token(value)))
+        if isinstance(self.spec, SimpleFormula):
+            return _side_by_side(self.spec, self.data | {alias: new}, len(old)).matrix
+        with np.errstate(all="ignore"):
+            values = {k: e.values_at(self.data, alias, new) for k, e in self.expressions.items()}
+        matrix = _encode(self.spec, self.data | {alias: new}, values, len(old))[0]
+        _require_finite(matrix, [f"{name} at {column} = {value}" for name in self.names])
+        return matrix
 
 
 def read_frame(data: Any, *formulas: str) -> Frame:
@@ -62,28 +74,40 @@ def read_frame(data: Any, *formulas: str) -> Frame:
 
 
 def read_outcome(
-    frame: Frame, formula: str, *, binary: bool = False, allow_missing: bool = False
+    frame: Frame,
+    formula: str,
+    *,
+    binary: bool = False,
+    allow_missing: bool = False,
+    weights: Array | None = None,
 ) -> tuple[str, Array]:
-    """Return the name and the values of a formula's left side, NaN where it is missing."""
-    left = getattr(parse(frame, formula, "formula"), "lhs", None)
+    """Return the name and the values of a formula's left side, NaN where it is missing.
+
+    ``weights`` are counts of people, which a left side such as ``scale(y)`` needs.
+    """
+    source = Source(frame, formula, "formula")
+    left = getattr(source.parse(), "lhs", None)
     if not isinstance(left, SimpleFormula) or len(left) != 1 or str(left).startswith("C("):
-        raise InputError(f"formula is {formula!r}. It needs one outcome, as in 'y ~ a + b'.")
-    columns = named_columns(frame, left, "formula")
+        raise source.refusal(f"formula is {formula!r}. It needs one outcome, as in 'y ~ a + b'.")
+    columns = source.resolve(left)[0]
+    blank = np.zeros(len(frame), dtype=bool)
+    for name in columns.values():
+        blank |= frame.column(name).blank
+        remedy = "Fill in the values, or model the missing ones with bs.MissingOutcome."
+        frame.require(allow_missing | ~blank, name, "cannot have missing values here", remedy)
     if [factor.eval_method.value for factor in left[0].factors] == ["lookup"]:
         [name] = columns.values()
         if not binary and not frame.column(name).is_quantity:
             _refuse_yes_or_no(frame, name)
         read = frame.flags if binary else frame.numbers
         return name, read(name, allow_missing=allow_missing)
-    label, blank = str(left[0]), np.zeros(len(frame), dtype=bool)
-    for name in columns.values():
-        blank |= frame.column(name).blank
-        frame.require(allow_missing | ~blank, name, "must not be missing")
+    label = str(left[0])
     outcome = np.full(len(frame), np.nan)
     if blank.all():
         return label, outcome
     seen = {alias: _clean(frame, name, None, False)[~blank] for alias, name in columns.items()}
-    values = _materialise(left, seen, int((~blank).sum()), "formula").matrix
+    counts = np.ones(len(frame)) if weights is None or not weights[~blank].any() else weights
+    values = _materialise(source, left, seen, counts[~blank], MOST_COEFFICIENTS).matrix
     if values.shape[1] != 1:
         raise InputError(f"The outcome {label!r} must be one column of numbers.")
     outcome[~blank] = values[:, 0]
@@ -104,7 +128,8 @@ def _refuse_yes_or_no(frame: Frame, name: str) -> None:
 
 def outcome_columns(frame: Frame, formula: str) -> list[str]:
     """Return the names on the left side of a formula that `read_outcome` has accepted."""
-    return list(named_columns(frame, parse(frame, formula, "formula").lhs, "formula"))
+    source = Source(frame, formula, "formula")
+    return list(source.resolve(source.parse().lhs)[0])
 
 
 def read_design(
@@ -116,20 +141,26 @@ def read_design(
     argument: str = "formula",
     most: int = MOST_COEFFICIENTS,
 ) -> Design:
-    """Build the design of a formula's right side. `check_rank` checks the rows to be fitted."""
-    parsed = parse(frame, formula, argument)
+    """Build the design of a formula's right side. `check_rank` checks the rows to be fitted.
+
+    ``weights`` are counts of people: the design is that of the repeated rows.
+    """
+    source = Source(frame, formula, argument)
+    parsed = source.parse()
     right = getattr(parsed, "rhs", parsed)
     if not isinstance(right, SimpleFormula) or not len(right):
-        raise InputError(f"{argument} is {formula!r}. It needs one set of terms after '~'.")
-    wrapped = [f.expr for term in right for f in term.factors if f.expr.startswith("C(")]
-    coded = {str(v) for expression in wrapped for v in get_required_variables(expression)}
+        raise source.refusal(f"{argument} is {formula!r}. It needs one set of terms after '~'.")
+    columns = source.resolve(right)[0]
+    wrapped = [code for code in _code(right) if code.startswith("C(")]
+    coded = {name for code in wrapped for name in free_names(syntax_tree(code))[0]}
     labels = {match[1] or match[2] for match in map(LABELLED.match, wrapped) if match}
-    data, sizes, headings = {}, {}, {}
-    for alias, name in named_columns(frame, right, argument).items():
+    data = {}
+    headings = {}
+    for alias, name in columns.items():
         column = frame.column(name)
         if groups and name == groups.column:
             headings = {alias: name}
-        frame.require(~column.blank, name, "must not be missing, as it is a covariate")
+        frame.require(~column.blank, name, "must not be missing, as it is a covariate", FILL_IN)
         if groups and alias in headings and (column.has_labels or not column.is_quantity):
             data[alias] = pd.Categorical.from_codes(groups.codes, pd.Index(groups.levels))
         else:
@@ -137,18 +168,12 @@ def read_design(
         values = data[alias]
         if alias in coded and isinstance(values, np.ndarray) and (values % 1 == 0).all():
             data[alias] = values.astype(int)  # So that a level is named 2, not 2.0.
-        if isinstance(values, pd.Categorical) or alias in labels:
-            sizes[alias] = len(pd.unique(getattr(values, "codes", values)))
-            if sizes[alias] == 1:
-                raise InputError(f"The column {name!r} is constant. Remove it from {argument}.")
-    width = sum(prod(_width(f, data, sizes, argument) for f in term.factors) for term in right)
-    remedy = f"Use fewer terms{f', or merge levels of {listing(sizes)}' if sizes else ''}."
-    check_size("coefficients", width, most, remedy)
-    check_size("cells in the design matrix", width * len(frame), MOST_DESIGN_CELLS, remedy)
-    design = _materialise(right, data, len(frame), argument)
-    finite = np.isfinite(design.matrix)
-    for j in np.flatnonzero(~finite.all(0)):
-        _require(finite[:, j], design.names[j], "finite")
+        is_labels = isinstance(values, pd.Categorical) or alias in labels
+        if is_labels and np.ptp(getattr(values, "codes", values)) == 0:
+            raise InputError(f"The column {name!r} is constant. Remove its term from {argument}.")
+    counts = np.ones(len(frame)) if weights is None else weights
+    design = _materialise(source, right, data, counts, most)
+    _require_finite(design.matrix, design.names)
     return replace(design, uses={headings.get(a, a): own for a, own in design.uses.items()})
 
 
@@ -160,7 +185,7 @@ def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
         return frame.numbers(name, allow_missing=True, remedy=remedy)
     if weights is None or weights.all():
         # Sorting the levels of a column of identifiers would only delay its refusal.
-        remedy = f"Leave out {name!r}, or merge its levels."
+        remedy = f"If {name!r} identifies people or sites, name it in cluster=, not in the formula."
         check_size("coefficients", len(set(column.distinct[2])) - 1, MOST_COEFFICIENTS, remedy)
     codes, levels = distinct_levels(column)
     occupied, kept = occupied_levels(codes, np.ones(len(codes)) if weights is None else weights)
@@ -168,32 +193,92 @@ def _clean(frame: Frame, name: str, weights: Array | None, label: bool) -> Any:
     return pd.Categorical.from_codes(np.where(codes < 0, -1, occupied), index)
 
 
-def _width(factor: Factor, data: Columns, sizes: dict[str, int], argument: str) -> int:
-    """Count the columns that a factor will make, without making them."""
-    if basis := BASIS.match(factor.expr):
-        return int(basis[1])
-    if factor.expr.startswith("C(") and not LABELLED.match(factor.expr):
-        as_codes = {"C": lambda values, *_, **__: pd.factorize(np.asarray(values))[0]}
-        term: Any = SimpleFormula([Term([factor])])
-        frame = pd.DataFrame(data, copy=False)
-        with reported(argument):
-            return int(np.max(term.get_model_matrix(frame, context=as_codes, output="numpy")))
-    return max((sizes.get(name, 2) for name in looked_up([Term([factor])])), default=2) - 1
+def _stored_types(column: Column, values: Any) -> tuple:
+    """Return the type in which the user's own code expects a cleaned column."""
+    if not isinstance(values, pd.Categorical):
+        return STORED_TYPES.get(pd.api.types.infer_dtype(column.series), ())
+    if not column.is_categorical:
+        return (object,)
+    declared = column.series.cat.categories.tolist()
+    levels = values.categories.tolist()
+    found = zip(declared, places(declared, levels), strict=True)
+    order = [level if place is None else levels[place] for level, place in found]
+    return (pd.CategoricalDtype(list(dict.fromkeys(order + levels)), column.series.cat.ordered),)
 
 
-def _materialise(spec: Any, data: Columns, rows: int, argument: str) -> Design:
-    if isinstance(spec, SimpleFormula) and _is_sum_of_columns(spec):
-        return _side_by_side(spec, data, rows)
-    frame = pd.DataFrame(data, index=range(rows), copy=False)
-    with reported(argument):
-        built = spec.get_model_matrix(frame, context={}, na_action="ignore", output="numpy")
-        matrix, spec = np.asarray(built, dtype=float), built.model_spec
-    terms = {str(term): list(places) for term, places in spec.term_indices.items()}
+def _code(terms: SimpleFormula) -> list[str]:
+    factors = (factor for term in terms for factor in term.factors)
+    return list(dict.fromkeys(f.expr for f in factors if f.eval_method.value == "python"))
+
+
+def _materialise(
+    source: Source, terms: SimpleFormula, data: Columns, counts: Array, most: int
+) -> Design:
+    rows = len(counts)
+    widths = {name: _width(v, False) for name, v in data.items() if isinstance(v, pd.Categorical)}
+    widths |= {code: int(basis[1]) for code in _code(terms) if (basis := BASIS.match(code))}
+    _check_width(terms, widths, rows, most)
+    if _is_sum_of_columns(terms):
+        return _side_by_side(terms, data, rows)
+    if not counts.all():  # A row that holds nobody copies the last that does, and adds no value.
+        people = np.flatnonzero(counts)
+        data = take_rows(data, people[np.maximum(np.cumsum(counts > 0) - 1, 0)])
+    columns, objects = source.resolve(terms)
+    types = {k: _stored_types(source.frame.column(name), data[k]) for k, name in columns.items()}
+    with source.reported():
+        expressions = {code: learn(code, data, types, objects, counts) for code in _code(terms)}
+        values = {code: expression.values(data) for code, expression in expressions.items()}
+        for code, own in values.items():
+            if len(as_table(own)) != rows:
+                raise InputError(f"{code} does not give one value for each row.")
+            widths[code] = _width(own, code.startswith("C("))
+    _check_width(terms, widths, rows, most)
+    # formulaic is handed the values of the code, and makes the contrasts and the products.
+    looked_up: Any = [
+        Term(Factor(f.expr, eval_method="lookup") if f.expr in values else f for f in term.factors)
+        for term in terms
+    ]
+    with source.reported():
+        matrix, spec = _encode(SimpleFormula(looked_up, _ordering="none"), data, values, rows)
+    spans = dict(zip(terms, map(list, spec.term_indices.values()), strict=True))
     uses: dict[str, list[int]] = {alias: [] for alias in data}
-    for term, places in spec.term_indices.items():
-        for alias in looked_up([term]):
-            uses.get(alias, []).extend(places)
-    return Design(matrix, [str(name) for name in spec.column_names], terms, uses, data, spec)
+    for term, span in spans.items():
+        read = [expressions[f.expr].columns if f.expr in values else [f.expr] for f in term.factors]
+        for alias in set().union(*read) & set(data):
+            uses[alias] += span
+    uses = {alias: own for alias, own in uses.items() if own}
+    return Design(
+        matrix,
+        [str(name) for name in spec.column_names],
+        {str(term): span for term, span in spans.items()},
+        uses,
+        {alias: data[alias] for alias in uses},
+        spec,
+        expressions,
+    )
+
+
+def _encode(spec: Any, data: Columns, values: Columns, rows: int) -> tuple[Array, ModelSpec]:
+    frame = pd.DataFrame(data, index=range(rows), copy=False)
+    built = spec.get_model_matrix(frame, context=values, na_action="ignore", output="numpy")
+    return np.asarray(built, dtype=float), built.model_spec
+
+
+def _width(values: Any, is_coded: bool) -> int:
+    """Count the columns that a factor will make, without making them."""
+    if isinstance(values, pd.Categorical):
+        return len(values.categories) - 1
+    table = as_table(values)
+    is_labels = is_coded or table.dtype.kind not in "biuf"
+    return len(pd.unique(table[:, 0])) - 1 if is_labels else table.shape[1]
+
+
+def _check_width(terms: SimpleFormula, widths: dict[str, int], rows: int, most: int) -> None:
+    width = sum(prod(widths.get(factor.expr, 1) for factor in term.factors) for term in terms)
+    widest = f" The widest is {max(widths, key=widths.__getitem__)}." if widths else ""
+    remedy = f"Use fewer or simpler terms.{widest}"
+    check_size("coefficients", width, most, remedy)
+    check_size("cells in the design matrix", width * rows, MOST_DESIGN_CELLS, remedy)
 
 
 def _is_sum_of_columns(terms: SimpleFormula) -> bool:
@@ -202,7 +287,7 @@ def _is_sum_of_columns(terms: SimpleFormula) -> bool:
 
 
 def _side_by_side(terms: SimpleFormula, data: Columns, rows: int) -> Design:
-    """Build the commonest design as formulaic does, without its slow setting up."""
+    """Build the commonest design as formulaic does, which would double a small problem's cost."""
     parts, names, uses = [np.ones(rows)], ["Intercept"], {}
     for alias, values in data.items():
         first = len(names)
@@ -213,8 +298,14 @@ def _side_by_side(terms: SimpleFormula, data: Columns, rows: int) -> Design:
             parts.append(values)
             names.append(alias)
         uses[alias] = list(range(first, len(names)))
-    places = dict(zip(map(str, terms), [[0], *uses.values()], strict=True))
-    return Design(np.column_stack(parts), names, places, uses, data, terms)
+    spans = dict(zip(map(str, terms), [[0], *uses.values()], strict=True))
+    return Design(np.column_stack(parts), names, spans, uses, data, terms)
+
+
+def _require_finite(matrix: Array, names: list[str]) -> None:
+    finite = np.isfinite(matrix)
+    for j in np.flatnonzero(~finite.all(0)):
+        _require(finite[:, j], names[j], "finite")
 
 
 def _require(valid: Array, label: str, what: str) -> None:

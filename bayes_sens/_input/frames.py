@@ -15,6 +15,9 @@ from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, listing
 from bayes_sens._input.columns import Column, places, token
 
+SURVEY = (
+    "Survey or inverse-probability weights go, unrounded, in design=bs.SurveyDesign(weights=...)."
+)
 _FLAGS = {1.0: 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, 0.0: 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 _FROM_TIMES: dict[type | None, str] = {
     timedelta: "Give durations in one unit, as in data[{!r}] / pd.Timedelta(days=1).",
@@ -40,7 +43,7 @@ def _as_pandas(series: nw.Series) -> pd.Series:
     dtype = series.dtype
     values: Any
     if isinstance(dtype, nw.Enum):
-        values = pd.Categorical(series.to_list(), dtype.categories)
+        values = pd.Categorical(series.to_list(), dtype.categories, ordered=True)
     elif dtype.is_integer() and dtype != nw.Int128:  # As floats, long identifiers would merge.
         values = pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
     else:
@@ -57,6 +60,7 @@ class Frame:
         self._read: dict[Any, Column] = {}
         self.columns = list(self._data.columns)
         self.skipped = 0
+        self._counted: dict[str, str] = {}
         if not len(self._data):
             raise InputError("data has no rows.")
 
@@ -108,7 +112,8 @@ class Frame:
             raise InputError("Every row of data is empty.")
         frame = copy(self)
         frame._positions = np.setdiff1d(self._positions, empty, assume_unique=True)
-        frame._read, frame.skipped = {}, len(empty)
+        frame._read = {}
+        frame.skipped = len(empty)
         return frame
 
     def _blank(self, rows: Array, position: int) -> Array:
@@ -125,7 +130,8 @@ class Frame:
     @property
     def facts(self) -> dict[str, str]:
         """What a display should say about how the rows were read."""
-        return {"Empty rows skipped": f"{self.skipped:,}"} if self.skipped else {}
+        skipped = {"Empty rows skipped": f"{self.skipped:,}"} if self.skipped else {}
+        return skipped | self._counted
 
     def require(self, ok: Array, name: Any, rule: str, remedy: str = "") -> None:
         """Refuse a column that breaks a rule, naming the rows and their values."""
@@ -134,7 +140,7 @@ class Frame:
             if isinstance(self._data, pd.DataFrame):
                 rows = self._data.index[rows]
             values = self.series(name).loc[~ok].unique()
-            remedy = remedy or f"Correct or remove {'them' if len(rows) > 1 else 'it'}."
+            remedy = remedy or f"Correct {'them' if len(rows) > 1 else 'it'}."
             raise InputError(
                 f"Column {name!r} {rule}, but has {listing(values)} in "
                 f"row{'s' * (len(rows) > 1)} {listing(rows)}. {remedy}"
@@ -153,10 +159,18 @@ class Frame:
         return numbers
 
     def counts(self, name: Any) -> Array:
-        """Read frequencies."""
+        """Read how many people each row stands for.
+
+        Rounded survey weights look just like counts, so `facts` says how these were taken.
+        """
         numbers = self.numbers(name)
-        whole = (numbers >= 0) & (numbers == np.round(numbers))
-        self.require(whole, name, "must hold whole numbers of zero or more")
+        self.require(numbers >= 0, name, "must hold whole numbers of zero or more")
+        rule = "is read as counts of identical people, so it must hold whole numbers"
+        self.require(numbers == np.round(numbers), name, rule, SURVEY)
+        self._counted = {
+            "Counts": f"by {name!r}, the {len(self):,} rows stand for {numbers.sum():,.0f} people, "
+            f"each taken as separately observed. {SURVEY}"
+        }
         return numbers
 
     def flags(self, name: Any, allow_missing: bool = False) -> Array:
