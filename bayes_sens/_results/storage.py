@@ -1,6 +1,7 @@
 """Saving and loading fits: netCDF and JSON, with no pickle."""
 
 import json
+import zlib
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
@@ -14,7 +15,7 @@ import xarray as xr
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.terms import Estimand, Outline, Parameter
-from bayes_sens._errors import InputError
+from bayes_sens._errors import InputError, listing
 from bayes_sens._results import findings
 from bayes_sens._results.archive import Archive, Record
 from bayes_sens._results.files import replacing
@@ -41,7 +42,8 @@ def save(fit: Fit, path: str | PathLike[str]) -> Path:
         tree[GROUP] = xr.DataTree(
             xr.Dataset({"numbers": ("number", numbers.joined())}, attrs=attrs)
         )
-        tree.to_netcdf(temporary, engine="h5netcdf")
+        tree[GROUP].attrs["checksums"] = json.dumps(_checksums(tree))
+        tree.to_netcdf(temporary, engine="h5netcdf", encoding=_with_fletcher32(tree))
     return Path(path)
 
 
@@ -66,7 +68,7 @@ def load(path: str | PathLike[str]) -> Fit:
             group = tree.children[GROUP]
             found = int(group.attrs["format_version"])
             archive = _archive(tree, group) if found == FORMAT_VERSION else None
-        except (OSError, KeyError, TypeError, ValueError) as error:
+        except Exception as error:  # HDF5 reports damage with errors of many types.
             raise InputError(refusal) from error
     if archive is None:
         raise InputError(
@@ -89,7 +91,40 @@ def _compute_defaults(fit: Fit) -> None:
             request()
 
 
+def _with_fletcher32(tree: xr.DataTree) -> dict[str, Any]:
+    """Ask for HDF5's checksum, which every reader verifies, on each array that can have one."""
+    return {
+        node.path: {
+            name: {"fletcher32": True}
+            for name, v in node.to_dataset(inherit=False).variables.items()
+            if v.dtype.kind in "biuf" and v.ndim and v.size
+        }
+        for node in tree.subtree
+    }
+
+
+def _checksums(tree: xr.DataTree) -> dict[str, int]:
+    """Cover what HDF5's checksum cannot: text, and a chunk zeroed along with its checksum."""
+    sums = {"manifest": zlib.crc32(tree[GROUP].attrs["manifest"].encode())}
+    for node in tree.subtree:
+        for name, v in node.variables.items():
+            content: Any
+            if v.dtype.kind in "biuf":  # NaN has several bit patterns.
+                content = np.ascontiguousarray(
+                    np.where(np.isnan(v.values), np.nan, v.values), "<f8"
+                )
+            elif v.dtype.kind in "OUT":
+                content = "\0".join(map(str, v.values.flat)).encode()
+            else:
+                continue
+            sums[f"{node.path}/{name}"] = zlib.crc32(content, zlib.crc32(str(v.dims).encode()))
+    return sums
+
+
 def _archive(tree: xr.DataTree, group: xr.DataTree) -> Archive:
+    stated = json.loads(group.attrs.get("checksums", "{}"))
+    if damaged := stated.items() - _checksums(tree).items():
+        raise ValueError(f"The checksum fails for {listing(name for name, _ in damaged)}.")
     manifest = json.loads(group.attrs["manifest"])
     numbers = np.asarray(group["numbers"])
     saved = {key: _decode(finding, numbers) for key, finding in manifest["findings"].items()}
