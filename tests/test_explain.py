@@ -8,6 +8,7 @@ from examples import plebiscite, plebiscite_fit, publication_fit, shifted_mean
 from scipy import stats
 
 import bayes_sens as bs
+from bayes_sens._engine.terms import Estimand
 from bayes_sens._results import progress
 from bayes_sens._results.wording import Scale, brief, percent
 
@@ -108,11 +109,19 @@ def test_bad_arguments_are_refused(options):
 
 
 def test_numbers_keep_the_digits_that_the_interval_supports():
-    assert Scale.of(False, 0.877, 0.906)(0.89201) == "0.892"
-    assert Scale.of(False, 4e5, 7e5)(531_234) == "530,000"
-    assert Scale.of(False, -1, 1)(-0.001) == "0.0"
-    assert Scale.of(False, 1e-9, 3e-9)(2.14e-9) == "2.1e-09"
-    assert Scale.of(True, 0, 0.4).between(-np.inf, np.inf) == "0.00 to ∞"
+    def scale(lower, upper, value=None, ratio=False):
+        return Scale.of(Estimand("e", "", ratio=ratio), lower, upper, value)
+
+    assert scale(0.877, 0.906)(0.89201) == "0.892"
+    assert scale(4e5, 7e5)(531_234) == "530,000"
+    assert [scale(-1, 1)(x) for x in (-0.001, 1e-17, np.nan)] == ["−0.0010", "0.0", "undefined"]
+    assert scale(1e-9, 3e-9)(2.14e-9) == "2.1e-09"
+    assert scale(0, 0.4, ratio=True).between(-np.inf, np.inf) == "0.00 to ∞"
+    assert scale(15.9, 2107).between(15.9, 2107) == "16 to 2,100"
+    assert scale(3.2, 2e14).between(3.2, 2e14) == "3.2 to 2.00e+14"
+    assert scale(3.21, np.inf).between(3.21, np.inf) == "3.21 to ∞"
+    assert scale(1.004, 5.1, 1).between(1.004, 5.1) == "1.004 to 5.1"
+    assert scale(0.2, 1.2496, 1.25).between(0.2, 1.2496) == "0.20 to 1.2496"
     assert [brief(-0.12345), brief(123456), percent(0), percent(1)] == [
         "−0.123",
         "123,000",

@@ -11,6 +11,11 @@ type Curves = Callable[[Array], Array]
 """Maps parameter values to the estimate and its two limits, less the target: (3, values)."""
 
 
+def origin(parameter: Parameter) -> float:
+    """Return the value from which a parameter's departures are measured."""
+    return float(np.clip(np.nan_to_num(parameter.null), *parameter.range))
+
+
 def crossings(curves: Curves, parameter: Parameter, origin: float) -> Array:
     """Find where the estimate and the interval first reach the target on each side of the origin.
 
@@ -26,16 +31,17 @@ def crossings(curves: Curves, parameter: Parameter, origin: float) -> Array:
     found = np.full((2, 2), np.nan)
     for side, path in enumerate(paths):
         scanned = curves(path)
-        known = ~np.isnan(scanned).any(0)
-        if not known.any():
+        allowed = ~np.isnan(scanned[0])
+        if not allowed.any():
             continue
-        path, scanned = path[known], scanned[:, known]
+        path = path[allowed]
+        scanned = scanned[:, allowed]
         estimate, lower, upper = scanned[:, 0]
         found[0, side] = path[0] if estimate == 0 else _first_root(curves, 0, path, scanned[0])
         if lower <= 0 <= upper:
             found[1, side] = path[0]
         else:
-            nearer = 1 if lower > 0 else 2
+            nearer = 2 if upper < 0 else 1
             found[1, side] = _first_root(curves, nearer, path, scanned[nearer])
     return found
 
@@ -48,14 +54,19 @@ def nearest(found: Array, origin: float) -> Array:
 
 def _first_root(curves: Curves, row: int, path: Array, values: Array) -> float:
     """Zoom in on the first change of sign. A curve that only tends to zero never gets there."""
-    sign = np.sign(values[0])
+    path = path[~np.isnan(values)]
+    values = values[~np.isnan(values)]
+    sign = np.sign(values[:1])
     if not (sign * values < 0).any():
         return np.nan
     for zoom in range(5):
         if zoom:
             inner = np.linspace(path[0], path[1], 13)
             values = np.concatenate([values[:1], curves(inner[1:-1])[row], values[1:]])
-            path = inner
+            path = inner[~np.isnan(values)]
+            values = values[~np.isnan(values)]
         after = int(np.argmax(sign * values <= 0))
-        path, values = path[after - 1 : after + 1], values[after - 1 : after + 1]
-    return float(path[0] + (path[1] - path[0]) * values[0] / (values[0] - values[1]))
+        path = path[after - 1 : after + 1]
+        values = values[after - 1 : after + 1]
+    share = values[0] / (values[0] - values[1]) if np.isfinite(values).all() else 0.5
+    return float(path[0] + (path[1] - path[0]) * share)

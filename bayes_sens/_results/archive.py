@@ -1,5 +1,6 @@
 """What remains of a fit without its problem."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -77,6 +78,11 @@ class Archive:
             given = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
             raise self.lacks(f"The result {function.__name__}({given})")
         return self.findings[key]
+
+    def requests(self, function: Callable[..., Any]) -> list[dict[str, Any]]:
+        """Return the arguments with which a finding was saved, in the order of asking."""
+        keys = map(json.loads, self.findings)
+        return [arguments for name, arguments in keys if name == function.__name__]
 
     def lacks(self, wanted: str) -> InputError:
         """Say that something needs the original problem."""

@@ -5,7 +5,7 @@ from html import escape
 from textwrap import fill
 
 from bayes_sens._engine.distribution import show_numbers
-from bayes_sens._engine.terms import Outline, Parameter
+from bayes_sens._engine.terms import Estimand, Outline, Parameter
 from bayes_sens._results.wording import sentence
 
 type Sections = Mapping[str, Mapping[str, str]]
@@ -22,11 +22,15 @@ def _parameter(parameter: Parameter) -> str:
     return f"{parameter.meaning.rstrip('.')}. {null}; range {low} to {high}."
 
 
+def _estimand(estimand: Estimand) -> str:
+    return estimand.meaning + " (held as a log, and shown as a ratio)" * estimand.ratio
+
+
 def sections(outline: Outline, priors: Mapping[str, str]) -> dict[str, Mapping[str, str]]:
     """Describe a problem, under headings."""
     return {
         "Data": outline.facts,
-        "Estimands": {name: e.meaning for name, e in outline.estimands.items()},
+        "Estimands": {name: _estimand(e) for name, e in outline.estimands.items()},
         "Sensitivity parameters": {k: _parameter(p) for k, p in outline.parameters.items()},
         "Priors": priors,
     }

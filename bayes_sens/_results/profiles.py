@@ -17,6 +17,7 @@ from bayes_sens._engine import arguments
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.prior_set import PriorSet
 from bayes_sens._engine.search import design
+from bayes_sens._engine.tipping import origin
 from bayes_sens._results.posterior import Posterior
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 COLUMNS = ["estimate", "lower", "upper"]
 PROBABILITIES = np.linspace(0, 1, 1001)
 POOL = 2**14  # Prior draws, from which fewer are chosen evenly.
+LEAST_MAP_POINTS = 9  # Along each axis.
 JOINT_POINTS = {0: 1, 1: 129, 2: 33, 3: 9, 4: 5}  # Along each axis, by the number of axes.
 
 
@@ -56,23 +58,59 @@ def curve(source: HasProblem, parameter: str, at: dict, level: float, interval: 
     problem, moved = source.problem, source.problem.parameters[parameter]
     held = arguments.held_values(problem.parameters, at, varied=[parameter])
     arguments.check_effective(problem.parameters, [parameter], held)
-    origin = float(np.clip(np.nan_to_num(moved.null), *moved.range))
+    centre = origin(moved)
     unit = np.linspace(0, 1, 33 if parameter in problem._informed else 97)
     sides = [
-        moved.along(unit, (moved.range[0], origin)),
-        moved.along(unit, (origin, moved.range[1])),
+        moved.along(unit, (moved.range[0], centre)),
+        moved.along(unit, (centre, moved.range[1])),
     ]
-    approaches = [pole + (origin - pole) * np.geomspace(0.1, 1e-5, 16) for pole in moved.poles]
+    approaches = [pole + (centre - pole) * np.geomspace(0.1, 1e-5, 16) for pole in moved.poles]
     path = np.unique(moved.stand_in(np.concatenate([*sides, *approaches])))
     values = _estimates(problem, held | {parameter: path}, level, interval)
     coords = {"column": COLUMNS, "point": path, "estimand": list(problem.estimands)}
     return xr.Dataset({"values": (tuple(coords), values)}, coords)
 
 
-def surface(source: HasProblem, spans: list, at: dict, level: float, interval: str) -> xr.Dataset:
-    """Tabulate the estimates over two parameters, each given as ``[name, low, high]``."""
+def movement(source: HasProblem) -> xr.Dataset:
+    """Return how far a substantial change in each parameter moves each estimate or its error.
+
+    Some parameters act only together, so each is moved with the others at their nulls and again
+    with them off. The result is in standard errors, and NaN where it is not known.
+    """
+    problem = source.problem
+    size = len(problem.parameters)
+    moved = np.full((size, len(problem.estimands)), np.nan)
+    if size and not problem._informed:
+        parameters = problem.parameters.values()
+        origins = np.array([origin(p) for p in parameters])
+        scales = np.array([p.scale for p in parameters])
+        room = (np.transpose([p.range for p in parameters]) - origins) / 2
+        below, above = np.clip(room, -scales, scales)
+        steps = np.where(above >= -below, above, below)
+        bases = origins + np.outer([0, 1], steps * np.linspace(0.3, 0.4, size))
+        points = bases[:, None] + np.vstack([np.zeros(size), np.diag(steps)])
+        point = problem._point(
+            dict(zip(problem.parameters, points.reshape(-1, size).T, strict=True))
+        )
+        results = np.reshape([point.estimate, point.se], (2, 2, 1 + size, -1))
+        with np.errstate(all="ignore"):
+            change = np.abs(results[:, :, 1:] - results[:, :, :1])
+            change = np.where(change == 0, 0, change / np.abs(results[1, :, :1]).max(0))
+        moved = np.where(np.isfinite(results[1]).all((0, 1)), change.max((0, 1)), np.nan)
+    coords = {"parameter": list(problem.parameters), "estimand": list(problem.estimands)}
+    return xr.Dataset({"values": (tuple(coords), moved)}, coords)
+
+
+def surface(
+    source: HasProblem, spans: list, at: dict, level: float, interval: str, maps: int = 1
+) -> xr.Dataset:
+    """Tabulate the estimates over two parameters, each given as ``[name, low, high]``.
+
+    As one of several ``maps``, it takes its share of the points.
+    """
     problem = source.problem
     count = 21 if {name for name, *_ in spans} & set(problem._informed) else 41
+    count = max(LEAST_MAP_POINTS, int(count / np.sqrt(maps)))
     grid = {name: np.linspace(low, high, count) for name, low, high in spans}
     swept = problem.sweep(grid, at=at, level=level, interval=interval)
     x, y = grid.values()
@@ -123,6 +161,13 @@ def prior_summary(posterior: Posterior) -> xr.Dataset:
     }
     attrs = {"varying": priors.varying, "informed": list(posterior.problem._informed)}
     return xr.Dataset(variables, {"parameter": names}, attrs)
+
+
+def central(posterior: Posterior, level: float) -> xr.Dataset:
+    """Return each prior's central interval, free of simulation error wherever the prior allows."""
+    ends = posterior.priors.quantiles(np.array([1 - level, 1 + level]) / 2)
+    values = np.reshape(list(ends.values()), (-1, 2))
+    return xr.Dataset({"ends": (("parameter", "end"), values)}, {"parameter": list(ends)})
 
 
 def under_prior(posterior: Posterior, level: float, interval: str) -> xr.Dataset:

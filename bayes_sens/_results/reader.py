@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +13,18 @@ from bayes_sens._engine import arguments
 from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.family import Family
 from bayes_sens._engine.terms import Estimand, Outline, Parameter
-from bayes_sens._engine.tipping import Curves, crossings
+from bayes_sens._engine.tipping import Curves, crossings, origin
 from bayes_sens._errors import InputError, check_choice, listing
 from bayes_sens._input.thresholds import check_threshold
 from bayes_sens._results import profiles, scaling
+from bayes_sens._results.archive import Archive
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
     from bayes_sens._results.fit import Fit
+
+NO_EFFECT = 1e-5  # In standard errors: less movement than this is rounding error.
+MINOR = 0.1  # The share of the greatest movement below which a parameter is shown only if asked.
 
 type Span = tuple[float, float]
 
@@ -39,9 +43,25 @@ def ranked(estimands: Iterable[Estimand]) -> list[Estimand]:
     return sorted(estimands, key=rank)
 
 
-def origin(parameter: Parameter) -> float:
-    """Return the value from which a parameter's departures are measured."""
-    return float(np.clip(np.nan_to_num(parameter.null), *parameter.range))
+def _short_of_poles(parameter: Parameter) -> list[float]:
+    """Return the range, less the ends where estimates soar and would flatten a picture."""
+    centre = origin(parameter)
+    return [x + 0.08 * (centre - x) if x in parameter.poles else x for x in parameter.range]
+
+
+def _departed(parameter: Parameter, departure: float) -> float:
+    """Return a value whose departure from the origin is a round number."""
+    value = origin(parameter) + float(f"{departure:.2g}")
+    low, high = _short_of_poles(parameter)
+    return min(max(value, low), high)
+
+
+def is_flat(values: Array) -> bool:
+    """Say whether an estimate and its limits (rows) stay still along the last axis."""
+    with np.errstate(invalid="ignore"):
+        change = np.fmax.reduce(values, axis=-1) - np.fmin.reduce(values, axis=-1)
+        width = np.fmin.reduce(values[2] - values[1], axis=None)
+        return bool(np.isfinite(width) and np.fmax.reduce(change, axis=None) <= NO_EFFECT * width)
 
 
 def bulk(draws: Array) -> Span:
@@ -76,6 +96,16 @@ class Reader:
             return self.source._finding(function, **options)
         return function(profiles.Unfitted(self.source), **options)
 
+    def _saved(self, function: Callable[..., Any]) -> list[dict[str, Any]] | None:
+        """Return the requests for a finding that a loaded fit can meet; None if it is live."""
+        store = self.source._posterior if self.fitted else None
+        return store.requests(function) if isinstance(store, Archive) else None
+
+    def _saved_alike(self, function: Callable[..., Any], **wanted: Any) -> list[dict[str, Any]]:
+        """Return a loaded fit's requests with some arguments, and these options."""
+        wanted |= self.options
+        return [r for r in self._saved(function) or () if all(r[k] == wanted[k] for k in wanted)]
+
     def estimand(self, name: str | None) -> Estimand:
         """Return the named estimand, or the main one."""
         if name is None:
@@ -88,7 +118,7 @@ class Reader:
         """Return the value at which the conclusion changes, if one is given or implied."""
         return estimand.reference if value is None else check_threshold(estimand, value)
 
-    @property
+    @cached_property
     def movable(self) -> list[str]:
         """The parameters worth varying, those with a distribution first."""
         names = [
@@ -97,14 +127,53 @@ class Reader:
         names = [k for k in names if k in self.varying or not self.parameters[k].inert] or names
         return sorted(names, key=lambda name: name not in self.varying)
 
+    @cached_property
+    def _movement(self) -> dict[str, dict[str, float]]:
+        """How far each movable parameter moves each estimand; infinitely, for all that is known."""
+        values = np.full((len(self.parameters), len(self.outline.estimands)), np.nan)
+        if self._saved(profiles.movement) != []:
+            values = self.find(profiles.movement)["values"].values
+        rows = {
+            name: np.where(np.isnan(row), 0 if p.inert else np.inf, row)
+            for (name, p), row in zip(self.parameters.items(), values, strict=True)
+        }
+        return {
+            e: {k: rows[k][i] for k in self.movable} for i, e in enumerate(self.outline.estimands)
+        }
+
+    def movers(self, estimand: Estimand) -> list[str]:
+        """Return the movable parameters that have any effect on an estimand."""
+        return [name for name, size in self._movement[estimand.name].items() if size > NO_EFFECT]
+
+    def leading(self, estimand: Estimand) -> list[str]:
+        """Return the movers, less those whose effect is slight beside another's."""
+        sizes = self._movement[estimand.name]
+        greatest = max((size for size in sizes.values() if size < np.inf), default=0)
+        return [name for name in self.movers(estimand) if sizes[name] >= MINOR * greatest]
+
+    def axes(
+        self, estimand: Estimand, given: Collection[str] = (), at: Collection[str] = ()
+    ) -> list[str]:
+        """Choose a map's parameters: any given, then those that move the estimand most."""
+        sizes = self._movement[estimand.name]
+        strongest = sorted(self.leading(estimand), key=lambda name: -sizes[name])
+        wanted = dict.fromkeys([*given, *strongest, *self.movers(estimand), *sizes])
+        chosen = [name for name in wanted if name not in at][:2]
+        return [name for name in dict.fromkeys([*given, *sizes]) if name in chosen]
+
     def quantiles(self, name: str) -> Array:
         """Return a prior's quantiles at evenly spaced probabilities from 0 to 1."""
         return self._quantiles[name]
 
     def central(self, name: str, mass: float) -> Span:
-        """Return a prior's central interval."""
-        tails = [(1 - mass) / 2, (1 + mass) / 2]
-        low, high = np.interp(tails, profiles.PROBABILITIES, self.quantiles(name))
+        """Return a prior's central interval: that of `Fit.compare`, unless a file lacks it."""
+        saved = self._saved(profiles.central)
+        if saved is None or {"level": mass} in saved:
+            table = self.find(profiles.central, level=mass)
+            low, high = table["ends"].values[table["parameter"].values.tolist().index(name)]
+        else:
+            tails = [(1 - mass) / 2, (1 + mass) / 2]
+            low, high = np.interp(tails, profiles.PROBABILITIES, self.quantiles(name))
         return float(low), float(high)
 
     def span(self, name: str, given: Any = None) -> Span:
@@ -123,19 +192,15 @@ class Reader:
         ends += bulk(self.quantiles(name)) if name in self.varying else []
         if abs(self.fixed.get(name, np.inf) - centre) < parameter.reach:
             ends.append(centre + 1.2 * (self.fixed[name] - centre))
-        # Estimates soar near a pole, and would flatten the rest of the picture.
-        limits = [
-            end + 0.08 * (centre - end) if end in parameter.poles else end
-            for end in parameter.range
-        ]
-        return float(max(min(ends), limits[0])), float(min(max(ends), limits[1]))
+        low, high = _short_of_poles(parameter)
+        return float(max(min(ends), low)), float(min(max(ends), high))
 
     def held(self, varied: Collection[str], at: Mapping[str, float] | None) -> dict[str, float]:
         """Return values for the parameters that stay still, where they are not at their nulls.
 
-        A fixed parameter keeps its value. One that a varied parameter needs, if it is to have any
-        effect, goes to the far end of its prior's central 95%. One whose null lies outside that
-        interval goes to its prior's median. None leaves its allowable range.
+        A fixed parameter keeps its value. A null is left only if it must be: for the far end of
+        the prior's central 95% if a varied parameter would have no effect, and for the middle of
+        the allowable range if the data rule it out.
         """
         held = {
             name: float(np.clip(value, *self.parameters[name].range))
@@ -148,23 +213,37 @@ class Reader:
             if any(k in varied or held.get(k, n := self.parameters[k].null) != n for k in needs):
                 continue
             for other in [k for k in needs if k in self.varying and k not in held][:1]:
-                centre, (low, high) = origin(self.parameters[other]), self.central(other, 0.95)
-                held[other] = self._rounded(
-                    other, low if centre - low > 1.1 * (high - centre) else high
-                )
-        for name in self.varying:
-            low, high = self.central(name, 0.95)
-            if name not in {*held, *varied} and not low <= origin(self.parameters[name]) <= high:
-                held[name] = self._rounded(name, self.central(name, 0)[0])
+                held[other] = self._far_end(other)
         for name, parameter in self.parameters.items():
             low, high = parameter.range
             if name not in {*held, *varied} and (parameter.null < low or parameter.null > high):
-                held[name] = self._rounded(name, (low + high) / 2)
+                width = high - low if np.isfinite(high - low) else 2 * parameter.scale
+                held[name] = _departed(
+                    parameter, np.sign(origin(parameter) - parameter.null) * width / 2
+                )
         return held
 
-    def _rounded(self, name: str, value: float) -> float:
-        centre = origin(self.parameters[name])
-        return float(np.clip(centre + float(f"{value - centre:.2g}"), *self.span(name)))
+    def _far_end(self, name: str) -> float:
+        ends = self.central(name, 0.95)
+        below, above = (float(f"{end - origin(self.parameters[name]):.5g}") for end in ends)
+        # The margin keeps a symmetric prior on the upper side, whatever its quantiles' error.
+        return _departed(self.parameters[name], below if -below > 1.1 * above else above)
+
+    def held_along(self, parameter: str, at: Mapping[str, float] | None = None) -> dict[str, float]:
+        """Return the values at which the others are held along one parameter's curve."""
+        return self._as_saved(profiles.curve, self.held([parameter], at), at, parameter=parameter)
+
+    def _as_saved(
+        self, function: Callable[..., Any], held: dict, at: Mapping | None, **wanted: Any
+    ) -> dict[str, float]:
+        """Return the held values or, for a file that chose others by default, the file's own."""
+        if self._saved(profiles.movement) != []:
+            return held
+        saved = [request["at"] for request in self._saved_alike(function, **wanted)]
+        saved = [own for own in saved if (at or {}).items() <= own.items()]
+        if not saved or held in saved:
+            return held
+        return {name: saved[-1][name] for name in self.parameters if name in saved[-1]}
 
     def curves(self, estimand: Estimand, parameter: str, held: dict[str, float]) -> Curves:
         """Return the estimate and its limits as a function of one parameter."""
@@ -182,8 +261,13 @@ class Reader:
         ]
 
         def curves(x: Array) -> Array:
-            inside = [np.interp(x, path, k.astype(float)) > 1 - 1e-9 for k in known]
-            return np.where(inside, [spline(x) for spline in splines], np.nan)
+            def share(marked: Array) -> Array:
+                return np.array([np.interp(x, path, row) for row in marked.astype(float)])
+
+            values = np.where(share(known) > 1 - 1e-9, [spline(x) for spline in splines], np.nan)
+            for end in (-np.inf, np.inf) if np.isinf(columns).any() else ():
+                values[(share(columns == end) > 1e-9) & (share(np.isnan(columns)) == 0)] = end
+            return values
 
         return curves
 
@@ -194,6 +278,7 @@ class Reader:
 
     def surface(
         self,
+        estimand: Estimand,
         parameters: Sequence[str] | None = None,
         ranges: Mapping[str, Span] | None = None,
         at: Mapping[str, float] | None = None,
@@ -201,10 +286,7 @@ class Reader:
         """Return two parameters, the values of the others, and the estimates over the two."""
         ranges = ranges or {}
         arguments.spans(self.parameters, ranges)
-        default = [
-            name for name in dict.fromkeys([*ranges, *self.movable]) if name not in (at or {})
-        ]
-        names = default[:2] if parameters is None else list(parameters)
+        names = self.axes(estimand, ranges, at or ()) if parameters is None else list(parameters)
         if len(set(names)) != 2 or len(names) != 2:
             raise InputError(
                 f"A map needs two sensitivity parameters, and has {listing(names)}. For one, use "
@@ -213,8 +295,19 @@ class Reader:
         for name in names:
             check_choice("parameter", name, self.parameters)
         spans = [[name, *self.span(name, ranges.get(name))] for name in names]
-        held = self.held(names, at)
-        return names, held, self.find(profiles.surface, spans=spans, at=held, **self.options)
+        held = self._as_saved(profiles.surface, self.held(names, at), at, spans=spans)
+        request = {"spans": spans, "at": held, **self.options}
+        # A file keeps every estimand's default map, so those share the points of one.
+        if parameters is None and not ranges and not at and len(self._maps) > 1:
+            request["maps"] = len(self._maps)
+        saved = self._saved_alike(profiles.surface, spans=spans, at=held)
+        request = saved[0] if saved and request not in saved else request
+        return names, held, self.find(profiles.surface, **request)
+
+    @cached_property
+    def _maps(self) -> dict[tuple[str, ...], Estimand]:
+        """An estimand for each pair of default axes."""
+        return {tuple(self.axes(e)): e for e in self.outline.estimands.values()}
 
     def joint(
         self, estimands: Sequence[str] | None = None, ranges: Mapping[str, Any] | None = None
@@ -247,7 +340,8 @@ class Reader:
     def default_requests(self) -> list[Callable[[], Any]]:
         """List the calls that fetch what explanations and plots read unless told otherwise."""
         main = self.estimand(None)
-        requests: list[Callable[[], Any]] = [self.surface, self.joint, self.by_prior_scale]
+        requests: list[Callable[[], Any]] = [self.joint, self.by_prior_scale]
+        requests += [partial(self.surface, estimand) for estimand in self._maps.values()]
         requests += [partial(self.curves, main, k, self.held([k], None)) for k in self.movable]
         if len(self.varying) > 1:
             requests.append(partial(self.find, profiles.under_prior, **self.options))

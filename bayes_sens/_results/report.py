@@ -18,12 +18,12 @@ from matplotlib.transforms import Bbox
 from bayes_sens import plot
 from bayes_sens._errors import InputError
 from bayes_sens._results import display
-from bayes_sens._results.explain import MOST_NAMED, explain
+from bayes_sens._results.explain import explain
 from bayes_sens._results.files import replacing
 from bayes_sens._results.progress import progress
 from bayes_sens._results.reader import Reader
 from bayes_sens._results.table import Table
-from bayes_sens._results.wording import level_text, sentence
+from bayes_sens._results.wording import MOST_NAMED, level_text, sentence
 
 STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#1a1a1a;background:#fff;max-width:52rem;
@@ -50,7 +50,7 @@ METHODS = {
     "uncertainty_pointwise": "A shorter interval, for the true value rather than the whole range.",
     "working_model": "The usual interval, widened for a bias too small for the data to reveal.",
     "double_variance": "The usual interval with its variance doubled.",
-    "posterior": "The posterior mean and the equal-tailed credible interval.",
+    "posterior": "The posterior mean, or median if noted, and the equal-tailed credible interval.",
     "ignorance_over_prior": "The range of the estimate over each prior's central interval.",
     "uncertainty_over_prior": "The union of the confidence intervals over the same.",
     "robust_posterior": "An interval that is credible under every prior on the parameters.",
@@ -117,10 +117,11 @@ def _figures(reader: Reader, estimand: str, value: float | None) -> str:
     fit, options = reader.source, {"estimand": estimand, "value": value} | reader.options
     caption = f"The usual analysis, the bounds and the posterior for {estimand}."
     wanted = [(caption, partial(plot.compare, fit, **options), (4.0, 3.8))]
-    if len(reader.movable) > 1:
+    leading = reader.leading(reader.estimand(estimand))
+    if len(reader.movers(reader.estimand(estimand))) > 1:
         caption = f"The estimate of {estimand} as two sensitivity parameters move together."
         wanted.append((caption, partial(plot.tipping_map, fit, **options), (5.6, 4.5)))
-    for name in reader.movable[:MOST_NAMED]:
+    for name in leading[:MOST_NAMED]:
         caption = f"The estimate of {estimand} as {name} moves."
         wanted.append((caption, partial(plot.sweep, fit, name, **options), (6.0, 3.6)))
     figures = []

@@ -30,13 +30,30 @@ class Table(pd.DataFrame):
         }
         return self
 
-    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
-        frame, notes = pd.DataFrame(self, copy=True), list(self.attrs.get("notes", ()))
-        names = frame.index.names
-        level = frame.index.get_level_values("estimand") if "estimand" in names else None
+    def xs(self, key: Any, axis: Any = 0, level: Any = None, drop_level: bool = True) -> Any:  # pyright: ignore
+        """Select as pandas does for ``loc``, and remember which estimand's rows were chosen."""
+        part = super().xs(key, axis, level, drop_level)
+        is_one = isinstance(part, Table) and "estimand" not in part.index.names
+        if is_one and "estimand" in self.index.names and self.attrs.get("ratios"):
+            whole = super().xs(key, axis, level, drop_level=False)
+            part.attrs["estimand"] = whole.index.get_level_values("estimand")[0]
+        return part
+
+    def _ratio_rows(self) -> Array:
         ratios = self.attrs.get("ratios", ())
-        if ratios and set(_LIMITS) <= set(frame.columns):
-            rows = np.ones(len(frame), dtype=bool) if level is None else level.isin(ratios)
+        if "estimand" in self.index.names:
+            return self.index.get_level_values("estimand").isin(ratios)
+        if "estimand" in self.columns:
+            return np.isin(self["estimand"], ratios)
+        names = (
+            [self.attrs["estimand"]] if "estimand" in self.attrs else self.attrs.get("estimands")
+        )
+        return np.full(len(self), bool(names) and set(names or ()) <= set(ratios))
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        frame = pd.DataFrame(self, copy=True)
+        notes = list(self.attrs.get("notes", ()))
+        if set(_LIMITS) <= set(frame.columns) and (rows := self._ratio_rows()).any():
             for column in _LIMITS:
                 with np.errstate(over="ignore"):
                     ratio = np.where(rows, np.exp(frame[column].to_numpy(dtype=float)), np.nan)

@@ -22,7 +22,7 @@ from bayes_sens._engine.terms import Estimand, Parameter
 from bayes_sens._errors import InputError
 from bayes_sens._results import findings
 from bayes_sens._results.fit import Fit
-from bayes_sens._results.wording import brief
+from bayes_sens._results.wording import brief, is_ratio, no_effect, sharing, shown
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -34,6 +34,7 @@ COLOURS = {
     "tipping": PALETTE[3],
 }
 LEGEND_WIDTH = 108  # Characters.
+LOG_VIEW = 100  # A log axis stops here, short of overflow.
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.2)) -> Axes:
@@ -76,6 +77,32 @@ def _without_aside(meaning: str) -> str:
 def wrapped(text: str, width: int) -> str:
     """Break a user's text into at most three lines."""
     return plain(fill(text, width, max_lines=3, placeholder=" …"))
+
+
+def cautions(estimand: Estimand, moved: list[Parameter], idle: list[str], width: int) -> str:
+    """Return lines for an axis label that keep a flat picture from reading as robust."""
+    shared = sharing([parameter for parameter in moved if parameter.name not in idle], estimand)
+    notes = [f"{no_effect(idle, estimand)}." if idle else "", shared]
+    return "".join(f"\n{wrapped(note, width)}" for note in notes if note)
+
+
+def _linear(values: Any, estimand: Estimand) -> Array:
+    """Put values on the scale on which their axis is linear: the log, for any ratio."""
+    values = np.asarray(values, dtype=float)
+    with np.errstate(divide="ignore"):
+        is_logged = is_ratio(estimand) and not estimand.ratio
+        return np.log(np.maximum(values, 0)) if is_logged else values
+
+
+def view(values: Any, estimand: Estimand, below: float, above: float) -> Array:
+    """Return axis limits around the values that can be drawn, with shares of room at each end."""
+    heights = _linear(values, estimand)
+    heights = heights[np.isfinite(heights)]
+    if is_ratio(estimand):
+        heights = np.clip(heights, -LOG_VIEW, LOG_VIEW)
+    low, high = (heights.min(), heights.max()) if heights.size else (0.0, 0.0)
+    room = high - low if high - low > 1e-9 * abs(high) else max(abs(high), 1.0)
+    return shown([low - below * room, high + above * room], is_ratio(estimand))
 
 
 def ratio_axis(ax: Axes, which: str) -> None:

@@ -15,8 +15,16 @@ from bayes_sens._errors import InputError, check_choice
 from bayes_sens._results import comparison
 from bayes_sens._results.fit import Fit
 from bayes_sens._results.reader import Reader, ranked
-from bayes_sens._results.wording import Scale, level_text, shown
-from bayes_sens.plot._common import COLOURS, axes, estimand_label, ratio_axis, whole_ticks, wrapped
+from bayes_sens._results.wording import Scale, is_ratio, level_text, shown
+from bayes_sens.plot._common import (
+    COLOURS,
+    axes,
+    estimand_label,
+    ratio_axis,
+    view,
+    whole_ticks,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -76,20 +84,25 @@ def compare(
     value = Reader.threshold(chosen, value)
     ax = axes(ax, (7.6, 1.5 + 0.32 * len(rows)))
     numbers = rows[["estimate", "lower", "upper"]].to_numpy(dtype=float)
-    ends = _view(numbers, value)
-    for y, (method, row) in enumerate(zip(rows.index, numbers, strict=True)):
-        _draw_row(ax, y, method.partition("[")[0], row, ends, chosen.ratio)
+    drawn = shown(numbers, chosen.ratio)
+    is_open = np.isinf(drawn[:, 1:]) | (is_ratio(chosen) & (drawn[:, 1:] <= 0))
+    room = np.where(is_open.any(0), 0.15, 0.02)
+    seen = np.append(numbers, np.nan if value is None else value)
+    ends = view(seen, chosen, *room)
+    for y, method in enumerate(rows.index):
+        _draw_row(ax, y, method.partition("[")[0], drawn[y], ends)
     if value is not None:
         ax.axvline(float(shown(value, chosen.ratio)), color="0.4", ls=":", lw=1, zorder=0)
-    ax.set_xlim(*shown(ends + np.array([-0.02, 0.02]) * np.ptp(ends), chosen.ratio))
-    if chosen.ratio:
+    ax.set_xlim(*view(seen, chosen, *(room + 0.02)))
+    if is_ratio(chosen):
         ratio_axis(ax, "x")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.set_yticks(range(len(rows)), [_label(method) for method in rows.index])
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     ax.set_xlabel(estimand_label(chosen, 55))
-    _write_numbers(ax, numbers, Scale.of(chosen.ratio, *table.loc[chosen.name].iloc[0, 1:3]))
+    lower, upper = table.loc[chosen.name].iloc[0, 1:3]
+    _write_numbers(ax, numbers, Scale.of(chosen, lower, upper, value))
     stated = table.attrs.get("level")
     thin = f"{level_text(stated)} intervals" if stated else "intervals with sampling error"
     # A stated height spares measuring the axes again at every pass.
@@ -128,24 +141,17 @@ def _rows(rows: pd.DataFrame, methods: Sequence[str] | None) -> pd.DataFrame:
     return rows.loc[sorted(kept, key=lambda m: order.get(m.partition("[")[0], len(order)))]
 
 
-def _view(numbers: Array, value: float | None) -> Array:
-    """Return the limits of the picture, with room for arrows."""
-    finite = np.append(numbers[np.isfinite(numbers)], [] if value is None else value)
-    low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
-    room = np.where(np.isinf(numbers[:, 1:]).any(0), 0.15, 0.02) * ((high - low) or 1.0)
-    return np.array([low - room[0], high + room[1]])
-
-
-def _draw_row(ax: Axes, y: int, method: str, row: Array, ends: Array, ratio: bool) -> None:
+def _draw_row(ax: Axes, y: int, method: str, row: Array, ends: Array) -> None:
     colour = COLOURS[METHODS.get(method, ("", "ignorable"))[1]]
     thick = method in RANGES
-    limits = shown(np.clip(row[1:], *ends), ratio)
+    estimate, *limits = np.clip(row, *ends)
     ax.plot(limits, [y, y], color=colour, lw=6 if thick else 1.8, solid_capstyle="butt")
-    for end, x, arrow in zip(row[1:], limits, "<>", strict=True):
-        marker, size = (arrow, 10 if thick else 7) if np.isinf(end) else ("|", 6)
+    for end, x in zip(row[1:], limits, strict=True):
+        marker = "<" if end < x else ">" if end > x else "|"
+        size = 6 if marker == "|" else 10 if thick else 7
         ax.plot(x, y, marker=marker, ms=size, color=colour, clip_on=False)
-    if np.isfinite(row[0]):
-        ax.plot(shown(row[0], ratio), y, "D" if method == "posterior" else "o", color=colour, ms=6)
+    if estimate == row[0]:
+        ax.plot(estimate, y, "D" if method == "posterior" else "o", color=colour, ms=6)
 
 
 def _label(method: str) -> str:
@@ -157,6 +163,7 @@ def _label(method: str) -> str:
 def _write_numbers(ax: Axes, numbers: Array, scale: Scale) -> None:
     for y, (estimate, lower, upper) in enumerate(numbers):
         text = scale.between(lower, upper)
+        text = "undefined" if np.isnan([lower, upper]).all() else text
         text = text if np.isnan(estimate) else f"{scale(estimate)} ({text})"
         place = ("axes fraction", "data")
         ax.annotate(text, (1, y), (8, 0), place, "offset points", va="center", size="small")

@@ -14,7 +14,9 @@ from bayes_sens._engine.newton import matrix_root
 from bayes_sens._engine.terms import Estimand
 from bayes_sens._errors import InputError, listing
 from bayes_sens._local.geometry import Geometry
-from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain
+from bayes_sens._results.reader import Reader
+from bayes_sens._results.wording import shown
+from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain, ratio_axis
 
 EFFICIENCY = "Efficiency λ: the share of the information that is observed"
 
@@ -107,13 +109,18 @@ def working_region(
     arrays = [data[name].values for name in ("estimate", "complete", "observed")]
     region = Geometry(tuple(Estimand(n, n) for n in names), *arrays, n=1).region(pair, level)
 
+    ratios = [k for k, estimand in Reader(source).outline.estimands.items() if estimand.ratio]
+
+    def placed(points: Array) -> Array:
+        return np.column_stack([shown(v, k in ratios) for k, v in zip(pair, points.T, strict=True)])
+
     def ellipse(covariance: Array, count: int = 181) -> Array:
         root, angles = matrix_root(covariance), np.linspace(0, 2 * np.pi, count)
         return region.radius * (root @ [np.cos(angles), np.sin(angles)][: root.shape[1]]).T
 
     ax, centre, lost = axes(ax, (6.8, 4.6)), region.estimate, region.observed - region.complete
     lost = lost + 1e-12 * region.observed  # Keeps an ellipse to draw when nothing is lost.
-    small = [centre + bias + ellipse(region.complete) for bias in ellipse(lost, 33)]
+    small = [placed(centre + bias + ellipse(region.complete)) for bias in ellipse(lost, 33)]
     ax.add_collection(LineCollection(small, colors="0.8", linewidths=0.6, label="Given each bias"))
     for offsets, style, colour, label in [
         (ellipse(lost), ":", PALETTE[2], "Undetectable biases"),
@@ -121,8 +128,11 @@ def working_region(
         (region.boundary() - centre, "-", COLOURS["bounds"], "Working-model region"),
         (ellipse(2 * region.observed), "--", PALETTE[1], "Doubled variance"),
     ]:
-        ax.plot(*(centre + offsets).T, style, color=colour, label=label)
-    ax.set(xlabel=plain(pair[0]), ylabel=plain(pair[1]))
+        ax.plot(*placed(centre + offsets).T, style, color=colour, label=label)
+    for which, name in zip("xy", pair, strict=True):
+        ax.set(**{f"{which}label": plain(name) + ", shown as a ratio" * (name in ratios)})
+        if name in ratios:
+            ratio_axis(ax, which)
     ax.set_title(f"{100 * level:g}% regions; $k_{{min}}$ = {region.k_min:.3f}", loc="left")
     ax.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

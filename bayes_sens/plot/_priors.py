@@ -10,11 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from bayes_sens._engine.prior_set import Priors
+from bayes_sens._engine.tipping import origin
 from bayes_sens._errors import InputError, check_choice
 from bayes_sens._results import profiles
 from bayes_sens._results.fit import Fit
-from bayes_sens._results.reader import Reader, bulk, origin, ranked
-from bayes_sens._results.wording import brief, level_text, shown
+from bayes_sens._results.reader import Reader, bulk, ranked
+from bayes_sens._results.wording import brief, is_ratio, level_text, shown
 from bayes_sens.plot._common import (
     COLOURS,
     axes,
@@ -23,6 +24,7 @@ from bayes_sens.plot._common import (
     legend,
     parameter_label,
     ratio_axis,
+    view,
     whole_ticks,
     wrapped,
 )
@@ -146,17 +148,22 @@ def prior_scale(
     """
     reader = _fitted(fit, level)
     chosen = reader.estimand(estimand)
+    value = reader.threshold(chosen, value)
     table = reader.by_prior_scale(_multiples(scales))["values"].sel(estimand=chosen.name)
     x, (mean, lower, upper) = table["scale"].values, shown(table.values, chosen.ratio)
     ax, colour = axes(ax, (6.4, 4.4)), COLOURS["posterior"]
-    ax.plot(x, mean, "o-", color=colour, lw=2, ms=3, label="Posterior mean")
+    centre = "geometric mean" if chosen.ratio else "mean"
+    ax.plot(x, mean, "o-", color=colour, lw=2, ms=3, label=f"Posterior {centre}")
+    limits = view(np.append(table.values, np.nan if value is None else value), chosen, 0.05, 0.05)
+    lower, upper = np.clip([lower, upper], *limits)
     band = f"{level_text(level)} credible interval"
     ax.fill_between(x, lower, upper, color=colour, alpha=0.2, lw=0, label=band)
     if x[0] <= 1 <= x[-1]:
         ax.axvline(1, color=COLOURS["prior"], ls="--", lw=1.2, label="Stated prior")
-    if (value := reader.threshold(chosen, value)) is not None:
+    if value is not None:
         ax.axhline(float(shown(value, chosen.ratio)), color="0.4", ls=":", lw=1)
-    if chosen.ratio:
+    ax.set_ylim(*limits)
+    if is_ratio(chosen):
         ratio_axis(ax, "y")
     ax.set(xlim=(x[0], x[-1]), ylabel=estimand_label(chosen, 42))
     ax.set_xlabel("Scale of the prior, as a multiple of the stated one")

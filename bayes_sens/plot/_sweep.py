@@ -9,21 +9,23 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.terms import Estimand
-from bayes_sens._engine.tipping import nearest
+from bayes_sens._engine.terms import Estimand, Parameter
+from bayes_sens._engine.tipping import nearest, origin
 from bayes_sens._errors import InputError, check_choice
 from bayes_sens._results.fit import Fit
-from bayes_sens._results.reader import Reader, Span, origin
-from bayes_sens._results.wording import brief, level_text, settings, shown
+from bayes_sens._results.reader import Reader, Span, is_flat
+from bayes_sens._results.wording import brief, is_ratio, level_text, place, settings, shown
 from bayes_sens.plot._common import (
     COLOURS,
     axes,
+    cautions,
     density,
     estimand_label,
     legend,
     parameter_label,
     plain,
     ratio_axis,
+    view,
     whole_ticks,
     wrapped,
 )
@@ -54,12 +56,13 @@ def sweep(
     ----------
     source : Fit or Problem
     parameter, estimand : str, optional
-        What to vary and what to watch, if not the first parameter and the main estimand.
+        What to vary and what to watch, if not the main estimand and the first parameter that
+        moves it.
     span : (float, float), optional
         The parameter's range. By default it covers the prior and any tipping point nearby.
     at : mapping, optional
-        Values for the other parameters. By default a fixed one keeps its value, and the rest take
-        their nulls unless the prior makes those implausible. The axis label states them.
+        Values for the other parameters. By default they are held as in `Fit.explain`. The axis
+        label states any that are not at their nulls.
     value : float, optional
         The value at which the conclusion tips, on the log scale for a ratio.
     level, interval
@@ -73,16 +76,20 @@ def sweep(
     reader = Reader(source, level, interval)
     chosen = reader.estimand(estimand)
     if parameter is None:
-        parameter = next((name for name in reader.movable if name not in (at or {})), None)
+        names = [*reader.leading(chosen), *reader.movers(chosen), *reader.movable]
+        parameter = next((name for name in names if name not in (at or {})), None)
         if parameter is None:
             raise InputError("This problem has no sensitivity parameter left to sweep.")
     check_choice("parameter", parameter, reader.parameters)
-    held, value = reader.held([parameter], at), reader.threshold(chosen, value)
-    curves, centre = reader.curves(chosen, parameter, held), origin(reader.parameters[parameter])
+    moved = reader.parameters[parameter]
+    held = reader.held_along(parameter, at)
+    value = reader.threshold(chosen, value)
+    curves = reader.curves(chosen, parameter, held)
+    centre = origin(moved)
     tips = np.full(2, np.nan)
     if value is not None:
         tips = nearest(reader.tipping(curves, parameter, value), centre)
-        tips[np.abs(tips - centre) <= 1e-12 * reader.parameters[parameter].scale] = np.nan
+        tips[np.abs(tips - centre) <= 1e-12 * moved.scale] = np.nan
     x = np.linspace(
         *(reader.span(parameter, span) if span else _reach(reader, parameter, tips)), 301
     )
@@ -91,31 +98,35 @@ def sweep(
         raise InputError(f"The data allow no value of {parameter} in this range.")
 
     ax = axes(ax, (6.8, 4.9))
+    bounds = _near_bounds(reader, chosen, values)
+    seen = np.concatenate([values.ravel(), bounds, [] if value is None else [value]])
+    foot = 0.05 + 1.4 * STRIP * (parameter in reader.varying)
+    limits = view(seen, chosen, foot, 0.05)
     estimate, lower, upper = shown(values, chosen.ratio)
     colour = COLOURS["bounds"]
     ax.plot(x, estimate, color=colour, lw=2, label="Estimate")
     band = f"{level_text(level)} confidence interval"
+    lower, upper = np.clip([lower, upper], *limits)  # An open end reaches the frame.
     ax.fill_between(x, lower, upper, color=colour, alpha=0.18, lw=0, label=band)
     usual = shown(curves(np.array([centre]))[0], chosen.ratio)
-    if x[0] <= centre <= x[-1] and np.isfinite(usual).all():
+    if x[0] <= centre <= x[-1] and limits[0] <= usual[0] <= limits[1]:
         label = plain(f"{parameter} = {brief(centre)}")
         ax.plot(centre, usual, "o", color=COLOURS["ignorable"], label=label, clip_on=False)
-    seen = [np.nanmin(values), np.nanmax(values)]
-    seen += _draw_bounds(ax, reader, chosen, seen)
+    label = "Bounds over all parameters" if len(reader.movable) > 1 else "Bounds on the estimate"
+    for i, end in enumerate(shown(bounds, chosen.ratio)):
+        ax.axhline(end, color=colour, ls="--", lw=1, label=None if i else label)
     if value is not None:
-        seen.append(value)
-        _draw_tips(ax, np.where((tips >= x[0]) & (tips <= x[-1]), tips, np.nan), value, chosen)
-    room = (np.ptp(seen) or 1.0) * np.array(
-        [0.05 + 1.4 * STRIP * (parameter in reader.varying), 0.05]
-    )
+        tips = np.where((tips >= x[0]) & (tips <= x[-1]), tips, np.nan)
+        _draw_tips(ax, moved, tips, float(shown(value, chosen.ratio)))
     ax.set_xlim(x[0], x[-1])
-    ax.set_ylim(*shown([min(seen) - room[0], max(seen) + room[1]], chosen.ratio))
-    if chosen.ratio:
+    ax.set_ylim(*limits)
+    if is_ratio(chosen):
         ratio_axis(ax, "y")
     if parameter in reader.varying:
         _draw_prior(ax, reader, parameter, x)
     others = f"\n{wrapped(f'(with {settings(held, reader.parameters)})', 70)}" if held else ""
-    ax.set_xlabel(parameter_label(reader.parameters[parameter]) + others)
+    notes = cautions(chosen, [moved], [parameter] * is_flat(values), 70)
+    ax.set_xlabel(parameter_label(moved) + others + notes)
     ax.set_ylabel(estimand_label(chosen, 42))
     legend(ax, 3)
     whole_ticks(ax)
@@ -132,25 +143,20 @@ def _reach(reader: Reader, parameter: str, tips: Array) -> Span:
     return low, high
 
 
-def _draw_bounds(ax: Axes, reader: Reader, estimand: Estimand, seen: list[float]) -> list[float]:
-    """Draw the ends of the interval of ignorance that are near enough to show; return them."""
+def _near_bounds(reader: Reader, estimand: Estimand, values: Array) -> Array:
+    """Return the ends of the interval of ignorance that are near enough to show."""
     table = (reader.source.compare if reader.fitted else reader.source.bounds)(**reader.options)
     ends = table.loc[(estimand.name, "ignorance"), ["lower", "upper"]].to_numpy(dtype=float)
-    near = ends[np.abs(ends - np.mean(seen)) < 2.5 * np.ptp(seen)]
-    for i, end in enumerate(shown(near, estimand.ratio)):
-        label = (
-            "Bounds over all parameters" if len(reader.movable) > 1 else "Bounds on the estimate"
-        )
-        ax.axhline(end, color=COLOURS["bounds"], ls="--", lw=1, label=None if i else label)
-    return list(near)
+    low, high = view(values, estimand, 2, 2)
+    drawn = shown(ends, estimand.ratio)
+    return ends[(low < drawn) & (drawn < high)]
 
 
-def _draw_tips(ax: Axes, tips: Array, value: float, estimand: Estimand) -> None:
-    height = float(shown(value, estimand.ratio))
+def _draw_tips(ax: Axes, parameter: Parameter, tips: Array, height: float) -> None:
     ax.axhline(height, color="0.4", ls=":", lw=1)
     for tip, what, marker in zip(tips, ("Estimate", "Interval"), "Ds", strict=True):
         if not np.isnan(tip):
-            label = f"{what} reaches {brief(height, 6)} at {brief(tip)}"
+            label = f"{what} reaches {brief(height, 6)} at {place(parameter, tip)}"
             ax.plot(
                 tip, height, marker, color=COLOURS["tipping"], mec="black", mew=0.6, label=label
             )

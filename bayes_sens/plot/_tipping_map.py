@@ -10,16 +10,28 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from scipy.interpolate import PchipInterpolator
 
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.tipping import origin
 from bayes_sens._errors import InputError
 from bayes_sens._results.fit import Fit
-from bayes_sens._results.reader import Reader, Span, origin
+from bayes_sens._results.reader import Reader, Span, is_flat
 from bayes_sens._results.wording import brief, level_text, settings, shown
-from bayes_sens.plot._common import COLOURS, axes, legend, parameter_label, whole_ticks, wrapped
+from bayes_sens.plot._common import (
+    COLOURS,
+    axes,
+    cautions,
+    legend,
+    parameter_label,
+    whole_ticks,
+    wrapped,
+)
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
+
+COARSE = 20  # Points along an axis.
 
 
 def tipping_map(
@@ -42,7 +54,8 @@ def tipping_map(
     estimand : str, optional
         The estimand to draw, if not the main one.
     parameters : pair of str, optional
-        The parameters on the horizontal and the vertical axis, if not the first two.
+        The parameters on the horizontal and the vertical axis, if not the two that move the
+        estimand most.
     ranges : mapping, optional
         ``(low, high)`` by name. By default each axis covers the null and the prior.
     value : float, optional
@@ -60,25 +73,33 @@ def tipping_map(
     reader = Reader(source, level, interval)
     chosen = reader.estimand(estimand)
     value = reader.threshold(chosen, value)
-    names, held, table = reader.surface(parameters, ranges, at)
-    x, y = table["x"].values, table["y"].values
-    values = table["values"].sel(estimand=chosen.name).values.swapaxes(1, 2)
-    estimate, lower, upper = np.ma.masked_invalid(values)
-    if not estimate.count():
+    names, held, table = reader.surface(chosen, parameters, ranges, at)
+    values = table["values"].sel(estimand=chosen.name).values
+    if np.isnan(values).all():
         raise InputError("The data allow no point of this map. Give other ranges.")
+    idle = [
+        name for name, v in zip(names, (values.swapaxes(1, 2), values), strict=True) if is_flat(v)
+    ]
+    x, y, values = _smoothed(table["x"].values, table["y"].values, values)
+    estimate = np.ma.masked_invalid(values[0].T)
+    lower, upper = values[1:].swapaxes(1, 2)
 
     ax = axes(ax, (6.4, 5.8))
-    heights = shown(estimate, chosen.ratio)
-    _draw_contours(ax, x, y, heights, None if value is None else float(shown(value, chosen.ratio)))
+    if estimate.count():
+        heights = shown(estimate.filled(np.nan), chosen.ratio)
+        skipped = None if value is None else float(shown(value, chosen.ratio))
+        _draw_contours(ax, x, y, heights, skipped)
     others = f", with {settings(held, reader.parameters)}" if held else ""
-    title = f"Estimate of {chosen.name}{others}"
+    title = f"Estimate of {chosen.name}{', as a ratio' * chosen.ratio}{others}"
+    title += "" if estimate.count() else ": nowhere finite"
     handles: list[Any] = [Line2D([], [], color="0.45", lw=0.8, label=wrapped(title, 40))]
     if value is not None:
         target, colour = brief(float(shown(value, chosen.ratio)), 6), COLOURS["tipping"]
-        if estimate.min() < value < estimate.max():
+        if estimate.count() and estimate.min() < value < estimate.max():
             ax.contour(x, y, estimate, [value], colors=colour, linewidths=2.4, linestyles="-")
             handles.append(Line2D([], [], color=colour, lw=2.4, label=f"Estimate is {target}"))
-        if (depth := np.ma.minimum(value - lower, upper - value)).max() > 0:
+        depth = np.ma.masked_invalid(np.clip(np.minimum(value - lower, upper - value), -1e30, 1e30))
+        if depth.count() and depth.max() > 0:
             ax.contourf(x, y, depth, [0, np.inf], colors=colour, alpha=0.2)
             label = f"{level_text(level)} interval includes {target}"
             handles.append(Patch(color=colour, alpha=0.2, lw=0, label=label))
@@ -92,11 +113,21 @@ def tipping_map(
         label = "Null values"
         handles += ax.plot(*null, "o", color=COLOURS["ignorable"], label=label, clip_on=False)
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
-    ax.set_xlabel(parameter_label(reader.parameters[names[0]], 62))
-    ax.set_ylabel(parameter_label(reader.parameters[names[1]], 52))
+    moved = [reader.parameters[name] for name in names]
+    ax.set_xlabel(parameter_label(moved[0], 62) + cautions(chosen, moved, idle, 62))
+    ax.set_ylabel(parameter_label(moved[1], 52))
     legend(ax, 2, handles)
     whole_ticks(ax)
     return ax
+
+
+def _smoothed(x: Array, y: Array, values: Array) -> tuple[Array, Array, Array]:
+    """Interpolate a coarse grid, whose contours would otherwise have corners."""
+    if len(x) > COARSE or not np.isfinite(values).all():
+        return x, y, values
+    fine_x, fine_y = (np.linspace(axis[0], axis[-1], 4 * len(axis) - 3) for axis in (x, y))
+    values = PchipInterpolator(x, values, axis=1)(fine_x)
+    return fine_x, fine_y, PchipInterpolator(y, values, axis=2)(fine_y)
 
 
 def _draw_contours(ax: Axes, x: Array, y: Array, heights: Array, skipped: float | None) -> None:
