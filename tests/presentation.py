@@ -61,7 +61,8 @@ class Presentation:
         reader = Reader(fit)
         estimand = reader.estimand(None)
         for name in reader.varying[:2]:
-            held, x = reader.held([name], None), np.linspace(*reader.central(name, 0.5), 5)
+            held = reader.held_along(name)
+            x = np.linspace(*reader.central(name, 0.5), 5)
             exact = problem.sweep({name: x}, at=held).sel(estimand=estimand.name)
             error = reader.curves(estimand, name, held)(x)[0] - exact["estimate"].values
             assert np.nanmedian(np.abs(error) / exact["se"].values) < 0.02

@@ -133,6 +133,13 @@ def test_a_needed_partner_is_held_at_one_value_however_its_prior_is_written(one,
     assert first == second
 
 
+def test_a_parameter_with_no_room_at_the_others_nulls_is_still_swept():
+    family = FAMILIES["copas"]
+    fit = quick(family.problem, {k: pm.Uniform.dist(*ends) for k, ends in family.ranges.items()})
+    assert "with p_least_precise = 0.41" in bs.plot.sweep(fit, "p_most_precise").get_xlabel()
+    assert "with" not in bs.plot.sweep(fit, "p_least_precise").get_xlabel()
+
+
 @cache
 def trial(levels, formula="y ~ arm"):
     rng = np.random.default_rng(0)

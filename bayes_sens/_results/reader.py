@@ -131,7 +131,7 @@ class Reader:
     def _movement(self) -> dict[str, dict[str, float]]:
         """How far each movable parameter moves each estimand; infinitely, for all that is known."""
         values = np.full((len(self.parameters), len(self.outline.estimands)), np.nan)
-        if self._saved(profiles.movement) != []:
+        if self.holds_by_rule:
             values = self.find(profiles.movement)["values"].values
         rows = {
             name: np.where(np.isnan(row), 0 if p.inert else np.inf, row)
@@ -230,14 +230,30 @@ class Reader:
         return _departed(self.parameters[name], below if -below > 1.1 * above else above)
 
     def held_along(self, parameter: str, at: Mapping[str, float] | None = None) -> dict[str, float]:
-        """Return the values at which the others are held along one parameter's curve."""
-        return self._as_saved(profiles.curve, self.held([parameter], at), at, parameter=parameter)
+        """Return `held`, with the same bias's others moved too if their nulls leave no room."""
+        held = self.held([parameter], at)
+        if not self.holds_by_rule:
+            return self._as_saved(profiles.curve, held, at, parameter=parameter)
+        moved = self.parameters[parameter]
+        others = [k for k in self.varying if k != parameter and k not in held]
+        others = [k for k in others if self.parameters[k].source == moved.source]
+        if others and not moved.needs:
+            table = self.find(profiles.curve, parameter=parameter, at=held, **self.options)
+            is_away = np.abs(table["point"].values - origin(moved)) > 1e-6 * moved.scale
+            if np.isnan(table["values"].values[0, is_away]).all():
+                held |= {name: self._far_end(name) for name in others}
+        return held
+
+    @cached_property
+    def holds_by_rule(self) -> bool:
+        """Whether the findings follow `held`. A file without `movement` has its own defaults."""
+        return self._saved(profiles.movement) != []
 
     def _as_saved(
         self, function: Callable[..., Any], held: dict, at: Mapping | None, **wanted: Any
     ) -> dict[str, float]:
         """Return the held values or, for a file that chose others by default, the file's own."""
-        if self._saved(profiles.movement) != []:
+        if self.holds_by_rule:
             return held
         saved = [request["at"] for request in self._saved_alike(function, **wanted)]
         saved = [own for own in saved if (at or {}).items() <= own.items()]
@@ -342,7 +358,7 @@ class Reader:
         main = self.estimand(None)
         requests: list[Callable[[], Any]] = [self.joint, self.by_prior_scale]
         requests += [partial(self.surface, estimand) for estimand in self._maps.values()]
-        requests += [partial(self.curves, main, k, self.held([k], None)) for k in self.movable]
+        requests += [lambda k=k: self.curves(main, k, self.held_along(k)) for k in self.movable]
         if len(self.varying) > 1:
             requests.append(partial(self.find, profiles.under_prior, **self.options))
         return [*requests, partial(self.find, profiles.implied)]

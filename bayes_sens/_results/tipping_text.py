@@ -95,17 +95,16 @@ class TippingText:
     def _rule(self, names: list[str]) -> list[str]:
         """Say how the parameters that stay still are held."""
         reader = self.reader
-        held = {name: reader.held([name], None) for name in names}
-        as_saved = all(reader.held_along(name) == own for name, own in held.items())
-        if len(reader.movable) < 2 or not names or not as_saved:
+        if len(reader.movable) < 2 or not names or not reader.holds_by_rule:
             return []
-        off_null = {other for own in held.values() for other in own} - set(reader.fixed)
-        needed = {other for name in names for other in reader.parameters[name].needs}
+        off_null = {other for name in names for other in reader.held_along(name)}
+        off_null = [reader.parameters[name] for name in off_null - set(reader.fixed)]
+        ruled_out = {origin(parameter) != parameter.null for parameter in off_null}
         rule = "Each tipping point holds the other parameters at their"
         rule += " fixed values or else their nulls" if reader.fixed else " nulls"
-        if off_null & needed & set(reader.varying):
-            rule += "; one that must move for it to have any effect goes near its prior's far end"
-        if off_null - (needed & set(reader.varying)):
+        if False in ruled_out:
+            rule += "; one that must move before another can act goes near its prior's far end"
+        if True in ruled_out:
             rule += "; one whose null the data rule out goes to the middle of its range"
         return [f"{rule}."]
 
