@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.distribution import Distribution
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._engine.priors import Stated, as_prior
 from bayes_sens._engine.terms import POSITIVE, REAL, UNIT
 from bayes_sens._errors import InputError, check_number
-from bayes_sens._input.ratios import as_log_ratio, is_log_ratio
+from bayes_sens._input.ratios import log_ratios, marked
 
 __all__ = ["between", "correlated", "from_benchmark", "ratio"]
 
@@ -80,8 +82,8 @@ def ratio(low: float, high: float, probability: float = 0.95) -> Tensor:
     """Return a prior that is normal on a ratio's log, from limits on the ratio.
 
     It suits a log odds ratio or a log hazard ratio. Given to a parameter that is itself a ratio,
-    such as ``selection_ratio``, it becomes the log-normal with the same limits. A parameter with
-    any other limited range, such as a correlation, refuses it.
+    such as ``selection_ratio``, it becomes the log-normal with the same limits. Any other
+    parameter, such as a shift in the outcome's units or a correlation, refuses it.
 
     Parameters
     ----------
@@ -98,9 +100,11 @@ def ratio(low: float, high: float, probability: float = 0.95) -> Tensor:
     """
     low = check_number("low", low, 0)
     high = check_number("high", high, low)
-    return as_log_ratio(between(np.log(low), np.log(high), probability))
+    mean, sd = Distribution(between(np.log(low), np.log(high), probability)).arguments
+    return pm.Normal.dist(marked(mean, log_ratio=True), sd)
 
 
+@using_pytensor()
 def correlated(priors: Mapping[str, Any], correlation: ArrayLike) -> dict[tuple[str, ...], Tensor]:
     """Join normal priors into one with a correlation, such as between a trial's arms.
 
@@ -134,10 +138,8 @@ def correlated(priors: Mapping[str, Any], correlation: ArrayLike) -> dict[tuple[
             f"No {size} parameters can have the correlation {correlation!r}. Give a number above "
             f"{-1 / (size - 1):.3g}, or a positive definite matrix with ones on its diagonal."
         )
-    joint = pm.MvNormal.dist(mean, cov=matrix * np.outer(sd, sd))
-    return {
-        tuple(priors): as_log_ratio(joint) if all(map(is_log_ratio, priors.values())) else joint
-    }
+    mean = marked(mean, log_ratio=[log_ratios(prior) for prior in priors.values()])
+    return {tuple(priors): pm.MvNormal.dist(mean, cov=matrix * np.outer(sd, sd))}
 
 
 def from_benchmark(
@@ -179,10 +181,13 @@ def from_benchmark(
 
 def _normal(name: str, given: Any) -> list[float]:
     prior = as_prior(name, given, (), REAL)
-    if not isinstance(prior, Stated) or not isinstance(prior.dist.owner.op, pm.Normal):
+    if not (
+        isinstance(prior, Stated)
+        and isinstance(prior.distribution.op, pm.Normal)
+        and prior.distribution.is_plain
+    ):
         raise InputError(f"The prior on {name} is {prior}; only normal priors can be correlated.")
-    mean, sd = (np.asarray(x).item() for x in prior.distribution.arguments)
-    return [mean, check_number(f"The SD of the prior on {name}", sd, 0)]
+    return [x.item() for x in prior.distribution.arguments]
 
 
 def _truncated(mean: float, sd: float, within: tuple[float, float]) -> Tensor:

@@ -6,88 +6,84 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.distributions.transforms import _default_transform
-from pymc.logprob.transforms import SimplexTransform
-from pymc.pytensorf import rvs_in_graph
-from pytensor.graph.rewriting.basic import in2out
-from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.replace import graph_replace, vectorize_graph
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.rewriting.basic import local_second_to_alloc
+from pytensor.tensor.random.type import RandomType
 
 from bayes_sens._engine import arrays as xp
+from bayes_sens._engine import pymc_internals as internals
 from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._engine.terms import REAL, UNIT
+from bayes_sens._engine.hierarchy import hyperparameters, random_inputs, replicates, shape_of
+from bayes_sens._engine.interpreter import evaluate, interpret, using_pytensor
+from bayes_sens._engine.terms import POSITIVE, REAL, UNIT
 
-
-def _without_compiler() -> Any:
-    """Interpret inner graphs too, which PyTensor would otherwise compile."""
-    return pytensor.config.change_flags(cxx="", linker="py")
-
-
-def _without_fills(graph: Tensor) -> Tensor:
-    """Broadcast in one step where the interpreter would fill an array element by element."""
-    return rewrite_graph(
-        graph, include=(), custom_rewrite=in2out(local_second_to_alloc), clone=True
-    )
+HYPER_POINTS = 2000  # Values of the hyperparameters over which a marginal density is averaged.
+HYPER_THINNING = 20
+# The support that each of PyMC's transforms maps the real line onto.
+SUPPORTS = {"log": POSITIVE, "logodds": UNIT, "simplex": UNIT, "circular": (-np.pi, np.pi)}
 
 
 class _Graphs:
     """Functions of a distribution, each taking its arguments and built when first needed."""
 
     def __init__(self, dist: Tensor, inputs: list[Tensor], shape: tuple[int, ...]) -> None:
-        self.dist, self.inputs, self.shape = dist, inputs, shape
+        self.dist = dist
+        self.inputs = inputs
+        self.shape = shape
 
-    def _interpret(self, formula: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
+    @using_pytensor()
+    def interpret(self, formula: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any] | None:
+        """Return a formula of the distribution at rows of values, unless PyMC has none."""
         x = pt.tensor(shape=(None, *self.shape))
-        with _without_compiler():
-            return pytensor.function(
-                [x, *self.inputs],
-                _without_fills(formula(self.dist, x)),
-                mode=xp.INTERPRETED,
-                on_unused_input="ignore",
-            )
-
-    @cached_property
-    def logp(self) -> Callable[..., Any]:
-        return self._interpret(pm.logp)
-
-    @cached_property
-    def logcdf(self) -> Callable[..., Any] | None:
         try:
-            return None if self.shape else self._interpret(pm.logcdf)
+            return interpret([x, *self.inputs], formula(self.dist, x))
         except NotImplementedError:
             return None
 
     @cached_property
-    def onto_support(self) -> Callable[..., Any]:
-        """Map -inf and inf to the support's ends, by the transform that PyMC samples with."""
-        transform: Any = _default_transform(self.dist.owner.op, self.dist)
-        if isinstance(transform, SimplexTransform):
-            return lambda x, *_: np.clip(x, *UNIT)
-        if transform is None or transform.ndim_supp:
-            return lambda x, *_: x
-        return self._interpret(lambda dist, x: transform.backward(x, *dist.owner.inputs))
+    def logp(self) -> Callable[..., Any] | None:
+        return self.interpret(pm.logp)
+
+    @cached_property
+    def logcdf(self) -> Callable[..., Any] | None:
+        return self.interpret(pm.logcdf)
+
+    @cached_property
+    @using_pytensor()
+    def transform(self) -> Any:
+        """The transform that PyMC would sample with."""
+        model = pm.Model(model=None)
+        copy = self.dist.owner.clone().outputs[self.dist.index]
+        return model.rvs_to_transforms[model.register_rv(copy, "x")]
 
 
 @lru_cache(maxsize=64)
+@using_pytensor()
 def _shared_graphs(op: Any, arguments: tuple[tuple[int, ...], ...], shape: tuple) -> _Graphs:
     """Build a family's graphs once, so that trying other arguments costs nothing."""
     inputs = [pt.tensor(shape=own) for own in arguments]
-    return _Graphs(
-        op.make_node(pt.random.shared_rng(seed=0), None, *inputs).outputs[1], inputs, shape
-    )
+    return _Graphs(op.make_node(None, None, *inputs).default_output(), inputs, shape)
 
 
 class Distribution:
-    """A ``.dist()``, repeated if need be to fill a variable's shape."""
+    """A ``.dist()``, repeated if need be to fill a variable's shape.
 
-    def __init__(self, dist: Tensor, shape: tuple[int, ...]) -> None:
-        self.dist, self.shape, self.op = dist, shape, dist.owner.op
+    With random arguments, it is the marginal distribution.
+    """
+
+    @using_pytensor()
+    def __init__(self, dist: Tensor, shape: tuple[int, ...] | None = None) -> None:
+        self.dist = dist
+        self.op = dist.owner.op
+        self.shape = shape_of(dist) if shape is None else shape
+        self.hyperparameters = hyperparameters(dist)
+        self._inputs = internals.arguments(dist)
         # Truncations and mixtures are graphs of their own rather than one operation.
-        self._simple = isinstance(self.op, RandomVariable) and not rvs_in_graph(dist.owner.inputs)
+        self._simple = isinstance(self.op, RandomVariable) and not self.hyperparameters
         # An interpolated density is built from its arguments' values.
         self._shares_graphs = self._simple and not isinstance(self.op, pm.Interpolated)
 
@@ -96,102 +92,207 @@ class Distribution:
         return Distribution, (self.dist, self.shape)
 
     @cached_property
-    def own_shape(self) -> tuple[int, ...]:
-        """The shape of one draw of the distribution as it was given."""
-        static = self.dist.type.shape
-        return tuple(_evaluate(self.dist.shape)) if None in static else static
-
-    @property
-    def repeats(self) -> tuple[int, ...]:
-        """The axes over which it is repeated."""
-        return () if self.own_shape == self.shape else self.shape
+    @using_pytensor()
+    def _components(self) -> list["Distribution"]:
+        return [Distribution(self._inputs[i]) for i in internals.component_places(self.dist)]
 
     @cached_property
     def arguments(self) -> list[Tensor]:
-        """Its arguments, as arrays unless they are distributions themselves."""
-        if isinstance(self.op, pm.Truncated):
-            base, limits = untruncated(self.dist)
-            return [base, *limits]
-        given = [a for a in self.op.dist_params(self.dist.owner) if hasattr(a, "ndim")]
-        return [a if rvs_in_graph([a]) else _evaluate(a).astype(float) for a in given]
+        """Its arguments, as arrays unless they are random."""
+        return [a if random_inputs(a) else evaluate(a).astype(float) for a in self._inputs]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one of PyMC's families with numbers for arguments."""
+        return not self._components and not self.hyperparameters
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether its elements are independent."""
+        return not self.op.ndim_supp and not self.hyperparameters
 
     @cached_property
     def has_atoms(self) -> bool:
         """Whether some single value has a probability of its own, which no density describes."""
-        return isinstance(self.op, pm.DiracDelta | pm.Censored) or any(
-            Distribution(a, ()).has_atoms for a in self.arguments if xp.is_symbolic(a)
-        )
+        own = isinstance(self.op, pm.DiracDelta | pm.Censored)
+        return own or any(component.has_atoms for component in self._components)
 
     @property
-    def is_truncatable(self) -> bool:
-        """Whether ``pm.Truncated`` takes it."""
-        sized = self._simple or "[size]" in (self.op.extended_signature or "")
-        return sized and self.has_cdf
+    def _batch(self) -> tuple[int, ...]:
+        return self.shape[: len(self.shape) - self.op.ndim_supp]
+
+    @using_pytensor()
+    def filled(self) -> Tensor:
+        """Return a new PyMC distribution with the variable's shape."""
+        return change_dist_size(self.dist, self._batch)
+
+    @cached_property
+    def _sized(self) -> Tensor:
+        return self.dist if self.dist.type.shape == self.shape else self.filled()
 
     @cached_property
     def _graphs(self) -> _Graphs:
         if self._shares_graphs:
             return _shared_graphs(self.op, tuple(a.shape for a in self.arguments), self.shape)
-        return _Graphs(self.dist, [], self.shape)
+        return _Graphs(self._sized, [], self.shape)
 
-    def _call(self, function: Callable[..., Any], x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            arguments = self.arguments if self._shares_graphs else ()
-            return function(np.ascontiguousarray(x), *arguments)
+    def _call(self, function: Any, x: Array) -> Array:
+        return function(np.ascontiguousarray(x), *(self.arguments if self._shares_graphs else ()))
+
+    @cached_property
+    @using_pytensor()
+    def _sampler(self) -> Callable[[np.random.Generator, int], list[Array]]:
+        """A function that draws the distribution, followed by its hyperparameters."""
+        count = pt.lscalar()
+        made: dict[Tensor, Tensor] = {}
+        wide = [replicates(self._sized, count, made), *(made[x] for x in self.hyperparameters)]
+        generators = {x: x.type() for x in graph_inputs(wide) if isinstance(x.type, RandomType)}
+        function = interpret([count, *generators.values()], graph_replace(wide, generators))
+
+        def sample(rng: np.random.Generator, count: int) -> list[Array]:
+            seeds = rng.integers(2**63, size=len(generators))
+            return function(count, *map(np.random.default_rng, seeds))
+
+        return sample
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return draws of shape ``(count, *shape)``."""
+        if not self._simple:
+            return np.asarray(self._sampler(rng, count)[0], dtype=float)
         with np.errstate(all="ignore"):
-            if self._simple:
-                size = (count, *self.shape[: len(self.shape) - self.op.ndim_supp])
-                return np.asarray(self.op.rng_fn(rng, *self.arguments, size), dtype=float)
-            wide = change_dist_size(self.dist, (count, *self.repeats), expand=True)
-            with _without_compiler():
-                return np.asarray(pm.draw(wide, random_seed=rng, mode=xp.INTERPRETED), dtype=float)
+            draws = self.op.rng_fn(rng, *self.arguments, (count, *self._batch))
+        return np.asarray(draws, dtype=float)
 
-    def log_density(self, x: Array) -> Array:
-        """Return the log density of each row."""
-        return self._call(self._graphs.logp, x).reshape(len(x), -1).sum(1)
+    @cached_property
+    def _hyper_points(self) -> list[Array]:
+        """Draws of the hyperparameters, stratified on the first of them."""
+        _, *draws = self._sampler(np.random.default_rng(0), HYPER_POINTS * HYPER_THINNING)
+        order = np.argsort(draws[0].reshape(len(draws[0]), -1)[:, 0])
+        return [x[order[HYPER_THINNING // 2 :: HYPER_THINNING]] for x in draws]
+
+    @using_pytensor()
+    def logp(self, value: Tensor) -> Tensor:
+        """Return the log density of a symbolic value, or of each of its rows."""
+        total: Any = pt.sum(pm.logp(self._sized, value), axis=tuple(range(-len(self._batch), 0)))
+        if not self.hyperparameters:
+            return total
+        # p(x) = E p(x | h), averaged over draws of the hyperparameters h.
+        points = map(pt.constant, self._hyper_points)
+        given = vectorize_graph(total, dict(zip(self.hyperparameters, points, strict=True)))
+        return pt.logsumexp(given, axis=0) - np.log(HYPER_POINTS)
+
+    @cached_property
+    def _logp(self) -> Callable[..., Any] | None:
+        if self.hyperparameters:
+            return self._graphs.interpret(lambda _, x: self.logp(x))
+        return self._graphs.logp
+
+    @property
+    def has_density(self) -> bool:
+        """Whether PyMC knows its density."""
+        return self._logp is not None
+
+    def log_densities(self, x: Array) -> Array:
+        """Return the log density of each element if they are independent, or else of each row."""
+        if not self.hyperparameters:
+            return self._call(self._logp, x)
+        pieces = xp.chunks(len(x), HYPER_POINTS)
+        return np.concatenate([self._call(self._logp, x[piece]) for piece in pieces])
 
     @property
     def has_cdf(self) -> bool:
-        """Whether it has a continuous distribution function that PyMC knows."""
-        return not self.has_atoms and self._graphs.logcdf is not None
+        """Whether PyMC knows each element's distribution function."""
+        return self.is_independent and self._graphs.logcdf is not None
 
     def cdf(self, x: Array) -> Array:
-        """Return the distribution function of a scalar."""
-        logcdf: Any = self._graphs.logcdf
-        finite = np.isfinite(x)
-        return np.where(finite, np.exp(self._call(logcdf, np.where(finite, x, 0))), x > 0)
+        """Return each element's distribution function."""
+        low, high = self.support
+        found = np.exp(self._call(self._graphs.logcdf, np.where(np.isfinite(x), x, 0)))
+        return np.where(x >= high, 1, np.where((x < low) | np.isinf(x), 0, np.nan_to_num(found)))
 
+    @cached_property
     def support(self) -> Array:
-        """Return the lowest and the highest value of each element."""
-        ends = np.multiply.outer(REAL, np.ones(self.shape))
-        mapped = self._call(self._graphs.onto_support, ends)
-        return np.sort(np.where(np.isnan(mapped), ends, mapped), axis=0)
+        """The lowest and the highest value of each element."""
+        if internals.is_mixture(self.dist):
+            ends = self._mixture_support()
+        elif self._components:
+            limits = _known(self._inputs[1:])
+            ends = [np.clip(end, *limits) for end in self._components[0].support]
+        elif isinstance(self.op, pm.DiracDelta):
+            ends = _known(self._inputs * 2)
+        elif hasattr(transform := self._graphs.transform, "args_fn"):
+            ends = _known(transform.args_fn(*self.dist.owner.inputs))
+        else:
+            ends = SUPPORTS.get(getattr(transform, "name", ""), REAL)
+        return np.array([np.broadcast_to(end, self.shape) for end in ends], dtype=float)
 
+    def _mixture_support(self) -> list[Array]:
+        supports = [component.support for component in self._components]
+        if len(supports) > 1:
+            low, high = np.stack(supports, axis=-1)
+        else:  # The components lie along one distribution's last batch axis.
+            low, high = np.moveaxis(supports[0], -1 - self.op.ndim_supp, -1)
+        weights = self.arguments[0]
+        unused = not xp.is_symbolic(weights) and weights == 0
+        return [np.where(unused, np.inf, low).min(-1), np.where(unused, -np.inf, high).max(-1)]
+
+    @cached_property
+    @using_pytensor()
+    def margins(self) -> "Distribution | None":
+        """Independent elements with the same marginal distributions, if those are known."""
+        if self.is_independent:
+            return self
+        dist = None if self.hyperparameters else self._marginal_dist()
+        return None if dist is None else Distribution(dist, self.shape)
+
+    def _marginal_dist(self, transposed: bool = False) -> Tensor | None:
+        def laid(x: Array) -> Array:
+            x = np.broadcast_to(x, self.shape)
+            return x.T if transposed else x
+
+        def scale(matrix: Array) -> Array:
+            return laid(np.sqrt(matrix.diagonal(axis1=-2, axis2=-1)))
+
+        if isinstance(self.op, pm.MvNormal):
+            mean, covariance = self.arguments
+            return pm.Normal.dist(laid(mean), scale(covariance))
+        if isinstance(self.op, pm.MvStudentT):
+            dof, centre, matrix = self.arguments
+            return pm.StudentT.dist(laid(dof[..., None]), mu=laid(centre), sigma=scale(matrix))
+        if isinstance(self.op, pm.Dirichlet):
+            (counts,) = self.arguments
+            return pm.Beta.dist(laid(counts), laid(counts.sum(-1, keepdims=True) - counts))
+        if isinstance(self.op, pm.Mixture) and not transposed:
+            stacked = len(self._components) == 1
+            parts = [component._marginal_dist(stacked) for component in self._components]
+            if all(part is not None for part in parts):
+                return pm.Mixture.dist(self.arguments[0], parts[0] if stacked else parts)
+        return None
+
+    @using_pytensor()
     def __str__(self) -> str:
-        family, arguments = type(self.op).__name__.removesuffix("RV"), list(self.arguments)
-        # PyTensor stores a few distributions with a location or a scale that PyMC does not ask for.
-        if family == "WeibullBeta":
-            family = "Weibull"
-        elif family == "Interpolated":
-            arguments = arguments[:2]
-        elif family == "HalfNormal":
-            arguments = arguments[1:]
-        elif family in {"Exponential", "Gamma"}:
-            arguments[-1] = 1 / arguments[-1]
-        shown = (
-            str(Distribution(a, ())) if xp.is_symbolic(a) else show_numbers(a) for a in arguments
-        )
-        return f"{family}({', '.join(shown)})"
+        shown = map(_show_argument, internals.as_written(self.dist, self.arguments))
+        return f"{internals.family_name(self.dist)}({', '.join(shown)})"
 
 
-def untruncated(dist: Tensor) -> tuple[Tensor, tuple[Array, Array]]:
-    """Return the distribution inside a ``pm.Truncated``, and its limits."""
-    *inputs, lower, upper = dist.owner.inputs
-    base = dist.owner.op.base_rv_op.make_node(*inputs).default_output()
-    return base, (_evaluate(lower).astype(float), _evaluate(upper).astype(float))
+def _known(limits: Any) -> list[Any]:
+    """Evaluate a lower and an upper limit. One that is absent or random is infinite."""
+    return [
+        end
+        if limit is None or random_inputs(pt.as_tensor(limit))
+        else evaluate(pt.as_tensor(limit))
+        for limit, end in zip(limits, REAL, strict=True)
+    ]
+
+
+def _show_argument(argument: Tensor) -> str:
+    if not xp.is_symbolic(argument):
+        return show_numbers(argument)
+    while isinstance(argument.owner.op, DimShuffle):
+        argument = argument.owner.inputs[0]
+    inputs = random_inputs(argument)
+    shown = ", ".join(str(Distribution(x, ())) for x in inputs)
+    return shown if argument in inputs else f"f({shown})"
 
 
 def show_numbers(values: Any) -> str:
@@ -203,9 +304,3 @@ def show_numbers(values: Any) -> str:
         return f"{show_numbers(values[0])} each"
     more = ", ..." if len(values) > 6 else ""
     return "[" + ", ".join(show_numbers(v) for v in values[:6]) + more + "]"
-
-
-def _evaluate(x: Tensor) -> Array:
-    if isinstance(x, pt.TensorConstant):
-        return np.asarray(x.data)
-    return np.asarray(pytensor.function([], x, mode=xp.INTERPRETED)())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,13 +11,18 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.gradient import disconnected_grad
+from pytensor.graph.traversal import ancestors
 
 from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.allowed import draw_allowed, starting_point
 from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.blocks import Block
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._engine.prior_set import Entry, PriorSet
-from bayes_sens._engine.priors import Fixed, Stated
-from bayes_sens._engine.terms import stored_name
+from bayes_sens._engine.priors import Fixed, WeakNormal
+from bayes_sens._engine.pymc_internals import family_name
+from bayes_sens._engine.terms import REAL, stored_name
+from bayes_sens._engine.variables import Between, declare_between
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
@@ -44,27 +51,32 @@ class Whitening(Transform):
         return zero + np.log(np.abs(np.diag(self.root))).sum()
 
 
+@using_pytensor()
 def build_model(problem: Problem, priors: PriorSet) -> pm.Model:
     """Declare the identified variables, the sensitivity parameters, the data and the estimands."""
-    with pm.Model(coords=problem._all_coords) as model:
+    with pm.Model(coords=problem._all_coords, model=None) as model:
+        declarer = _Declarer(problem, priors)
         values: Values = {}
         for block in problem._blocks:
-            values |= _declare_block(block, priors, problem._nulls(1))
+            values |= declarer.variables(block)
         identified = problem._prepare(values)
         limits = problem._allowed(identified)
         eta: Values = {}
         for entry in priors.covering(problem.parameters):
-            eta |= _declare_parameters(entry, limits)
+            eta |= declarer.parameters(entry, values | eta, limits)
+        for name, (low, high) in limits.items():
+            # It matters once the parameter is fixed, here or by pm.do.
+            _require(f"{stored_name(name)}_allowed", (eta[name] >= low) & (eta[name] <= high))
         for block in problem._blocks:
             block.observe(values | eta)
         if (feasible := problem._feasible(identified | eta)) is not True:
-            pm.Potential("jointly_allowed", xp.where(feasible, 0.0, -np.inf))
+            _require("jointly_allowed", feasible)
         derived = {name: v for name, v in identified.items() if name not in values}
         derived |= problem._quantities(identified | eta)
         if problem._may_not_exist:
             # A yes or no has no gradient; saying so spares PyTensor one through the solver.
             first = disconnected_grad(problem._stack(derived)[0])
-            pm.Potential("solvable", xp.where(pt.isnan(first), -np.inf, 0.0))
+            _require("solvable", ~xp.as_array(pt.isnan(first)))
         for name, quantity in derived.items():
             pm.Deterministic(
                 stored_name(name), pt.as_tensor(quantity), dims=problem._dims.get(name)
@@ -72,34 +84,117 @@ def build_model(problem: Problem, priors: PriorSet) -> pm.Model:
     return model
 
 
-def _declare_block(block: Block, priors: PriorSet, nulls: Values) -> Values:
-    values = {}
-    for variable in block.variables:
-        prior = priors.entries[variable.name].prior
-        options: dict[str, Any] = {"dims": variable.dimension} if variable.dimension else {}
-        if np.isinf(prior.low).all() and np.isinf(prior.high).all():
-            solution = block.solve(nulls)
-            centre = block.unpack(solution.centre[0])[variable.name]
-            root = block.unpack(solution.root[0].T)[variable.name].reshape(-1, variable.size).T
-            # At a boundary the standard errors say nothing about the posterior's width.
-            if root.shape[1] >= variable.size and root.any(1).all():
-                options["default_transform"] = Whitening(np.asarray(centre), root)
-        values[variable.name] = prior.declare(variable.name, **options)
-    return values
+def _require(name: str, condition: Tensor) -> None:
+    pm.Potential(name, xp.where(pt.as_tensor(condition), 0.0, -np.inf))
 
 
-def _declare_parameters(entry: Entry, limits: dict[str, tuple]) -> Values:
-    prior, name = entry.prior, entry.variable
-    if entry.names[0] in limits and isinstance(prior, Stated) and prior.distribution.is_truncatable:
-        return entry.split(prior.declare_within(name, *limits[entry.names[0]]))
-    if len(entry.names) == 1:
-        values = entry.split(prior.declare(name))
-    else:
-        joint = xp.as_array(prior.value) if isinstance(prior, Fixed) else prior.declare(name)
-        parts = entry.split(pt.as_tensor(joint))
-        values = {part: pm.Deterministic(stored_name(part), v) for part, v in parts.items()}
-    for part in (part for part in entry.names if part in limits):
-        low, high = limits[part]
-        inside = (values[part] >= low) & (values[part] <= high)
-        pm.Potential(f"{stored_name(part)}_allowed", xp.where(inside, 0.0, -np.inf))
-    return values
+class _Declarer:
+    """Adds priors to the model in context, so that their starts and their draws are allowed."""
+
+    def __init__(self, problem: Problem, priors: PriorSet) -> None:
+        self._problem = problem
+        self._priors = priors
+        self._bound = self._in_conditions()
+
+    def _in_conditions(self) -> set[str]:
+        """Name the variables and the parameters that decide whether a point is allowed."""
+        problem = self._problem
+        if problem._may_not_exist:
+            return set(self._priors.entries)
+        if not problem._restricted:
+            return set()
+        shapes = {v.name: v.prior.shape for v in problem._variables}
+        symbols = {name: pt.tensor(shape=shapes.get(name, ())) for name in self._priors.entries}
+        prepared = problem._prepare(symbols)
+        conditions = [problem._feasible(prepared)]
+        for name, ends in problem._allowed(prepared).items():
+            conditions += [symbols[name], *ends]
+        used = set(ancestors(filter(xp.is_symbolic, conditions)))
+        return {name for name, symbol in symbols.items() if symbol in used}
+
+    @cached_property
+    def _start(self) -> Values:
+        return starting_point(self._problem, self._priors)
+
+    def variables(self, block: Block) -> Values:
+        """Declare a block's identified variables."""
+        values = {}
+        for variable in block.variables:
+            entry = self._priors.entries[variable.name]
+            prior = entry.prior
+            options: dict[str, Any] = {"dims": variable.dimension} if variable.dimension else {}
+            if np.isinf(prior.low).all() and np.isinf(prior.high).all():
+                solution = block.solve(self._problem._nulls(1))
+                centre = block.unpack(solution.centre[0])[variable.name]
+                root = block.unpack(solution.root[0].T)[variable.name].reshape(-1, variable.size).T
+                # At a boundary the standard errors say nothing about the posterior's width.
+                if root.shape[1] >= variable.size and root.any(1).all():
+                    options["default_transform"] = Whitening(np.asarray(centre), root)
+            # The middle of any other prior may be far from the data, and allow no parameter.
+            starts_well = isinstance(prior, Fixed | WeakNormal)
+            if variable.name in self._bound and not starts_well:
+                limits = (prior.low, prior.high)
+                values[variable.name] = self._restated(entry, limits, prior.draw, [], options)
+            else:
+                values[variable.name] = prior.declare(variable.name, **options)
+        return values
+
+    def parameters(self, entry: Entry, earlier: Values, limits: dict[str, tuple]) -> Values:
+        """Declare the sensitivity parameters of one prior."""
+        prior = entry.prior
+        joint = len(entry.names) > 1
+        if isinstance(prior, Fixed):
+            variable = pt.as_tensor(prior.value) if joint else prior.declare(entry.variable)
+        elif self._bound.isdisjoint(entry.names):
+            variable = prior.declare(entry.variable)
+        else:
+            variable = self._restricted(entry, earlier, limits)
+        parts = entry.split(variable)
+        return (
+            {k: pm.Deterministic(stored_name(k), v) for k, v in parts.items()} if joint else parts
+        )
+
+    def _restricted(self, entry: Entry, earlier: Values, limits: dict[str, tuple]) -> Tensor:
+        """Declare parameters whose prior is cut off, not rescaled, where it is ruled out."""
+        problem = self._problem
+        prior = entry.prior
+        parents = {name: v for name, v in earlier.items() if name in self._bound}
+
+        def draw(rng: np.random.Generator, count: int, *given: Array) -> Array:
+            values = problem._fitted | dict(zip(parents, given, strict=True))
+            with np.errstate(all="ignore"):
+                values = problem._prepare(xp.batched(values))
+                return entry.join(draw_allowed(problem, self._priors, values, rng, count))
+
+        low, high = (
+            entry.join({name: limits.get(name, REAL)[end] for name in entry.names})
+            for end in (0, 1)
+        )
+        ends = (xp.maximum(low, prior.low), xp.minimum(high, prior.high))
+        return self._restated(entry, ends, draw, list(parents.values()), {})
+
+    def _restated(
+        self, entry: Entry, limits: tuple, draw: Callable, parents: list[Tensor], options: dict
+    ) -> Tensor:
+        """Declare a prior's density between limits, with other draws and an allowed start."""
+        with pm.Model(model=None) as scratch:
+            plain = entry.prior.declare("x")
+        transform = scratch.rvs_to_transforms[plain]
+        if transform is not None and transform.ndim_supp and not isinstance(transform, Between):
+            options = options | {"default_transform": transform}  # Limits cannot keep a simplex.
+        return declare_between(
+            entry.variable,
+            family_name(plain, truncated=entry.names[0] in self._problem.parameters),
+            limits,
+            logp=lambda value: _total(plain, value),
+            draw=draw,
+            start=lambda: entry.join(self._start),
+            parents=parents,
+            **options,
+        )
+
+
+def _total(variable: Tensor, value: Tensor) -> Tensor:
+    """Return a scalar's or a vector's log density, with any leading axes of the value."""
+    each: Tensor = pm.logp(variable, value)
+    return each.sum(-1) if variable.ndim > variable.owner.op.ndim_supp else each

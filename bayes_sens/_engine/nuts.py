@@ -6,10 +6,12 @@ import numpy as np
 import pymc as pm
 
 from bayes_sens._engine.direct import Sample
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._engine.prior_set import PriorSet
 from bayes_sens._engine.priors import Fixed
 
 
+@using_pytensor()
 def sample_by_nuts(
     model: pm.Model,
     priors: PriorSet,

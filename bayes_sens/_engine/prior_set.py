@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.blocks import Variable
 from bayes_sens._engine.priors import Fixed, Prior, as_prior
@@ -40,6 +41,11 @@ class Entry:
         joint = len(self.names) > 1
         return {name: x[..., i] if joint else x for i, name in enumerate(self.names)}
 
+    def join(self, values: Values) -> Any:
+        """Undo `split`."""
+        parts = [values[name] for name in self.names]
+        return xp.stack(parts) if len(parts) > 1 else parts[0]
+
 
 class PriorSet:
     """Checked priors for every sensitivity parameter and identified variable."""
@@ -71,11 +77,12 @@ class PriorSet:
             default = variables[names[0]].prior
             return as_prior(names[0], given, default.shape, (default.low, default.high))
         parameters = [self.parameters[name] for name in names]
+        log_ratio = [p.log_ratio for p in parameters]
         if len(names) == 1:
-            prior = as_prior(names[0], given, (), parameters[0].support)
+            prior = as_prior(names[0], given, (), parameters[0].support, log_ratio)
         else:
             allowed = tuple(np.transpose([p.support for p in parameters]))
-            prior = as_prior(", ".join(names), given, (len(names),), allowed)
+            prior = as_prior(", ".join(names), given, (len(names),), allowed, log_ratio)
         if isinstance(prior, Fixed):
             limits = [p.stand_in(v) for p, v in zip(parameters, prior.value.flat, strict=True)]
             return Fixed(np.reshape(limits, prior.shape), prior.value)

@@ -9,20 +9,29 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
-from pymc.distributions.transforms import Interval
+from pymc.exceptions import TruncationError
 from pymc.logprob.abstract import MeasurableOp
-from pymc.pytensorf import rvs_in_graph
-from pytensor.tensor.random.op import RandomVariable
 
 from bayes_sens._engine import arrays as xp
+from bayes_sens._engine import pymc_internals as internals
 from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._engine.distribution import Distribution, show_numbers, untruncated
+from bayes_sens._engine.distribution import Distribution, show_numbers
+from bayes_sens._engine.hierarchy import hyperparameters, shape_of
+from bayes_sens._engine.interpreter import evaluate, using_pytensor
+from bayes_sens._engine.margin import Margin
 from bayes_sens._engine.terms import POSITIVE, REAL
+from bayes_sens._engine.variables import central, declare_between
 from bayes_sens._errors import InputError
+from bayes_sens._input.preliz import as_pymc
 from bayes_sens._input.ratios import on_own_scale
 
 LEAST_MASS = 1e-3  # A prior with less than this in the allowable range is refused.
+NEGLIGIBLE_MASS = 1e-4  # Losing this much moves a quantile less than a large sample's error does.
+LEAST_ACCEPTED = 0.02  # Below this share, inverting is faster than rejecting draws.
+TRIAL_DRAWS = 300
 MOST_PEAKS = 6
+# What PyMC and NumPy raise on a distribution that cannot be drawn or evaluated.
+REFUSALS = (ValueError, IndexError, OverflowError, NotImplementedError, TruncationError)
 
 
 class Prior(ABC):
@@ -112,7 +121,7 @@ class WeakNormal(Prior):
 
     def declare(self, name: str, **options: Any) -> Tensor:
         family: Any = pm.LogNormal if self.positive else pm.Normal
-        return family(name, self.centre, self.sd, **options)
+        return family(name, self.centre, self.sd, shape=self.shape, **options)
 
     def __str__(self) -> str:
         family = "LogNormal" if self.positive else "Normal"
@@ -137,58 +146,96 @@ class WeakCauchy(Prior):
 
     def declare(self, name: str, **options: Any) -> Tensor:
         lower = np.linalg.qr(self.root.T, mode="r").T
-        return pm.MvStudentT(
-            name, 1, mu=self.centre, chol=lower * np.sign(lower.diagonal()), **options
-        )
+        chol = lower * np.sign(lower.diagonal())
+        return pm.MvStudentT(name, 1, mu=self.centre, chol=chol, shape=self.shape, **options)
 
     def __str__(self) -> str:
         scales = np.linalg.norm(self.root, axis=1)
         return f"MvCauchy({show_numbers(self.centre)}, scales {show_numbers(scales)})"
 
 
-class _JointInterval(Interval):
-    """Limits on each element of a multivariate distribution."""
-
-    ndim_supp = 1
-
-    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
-        return pt.sum(super().log_jac_det(value, *inputs), axis=-1)
-
-
 class Stated(Prior):
-    """A PyMC distribution, truncated to the allowable range."""
+    """A PyMC distribution, truncated to its own ``limits`` and to the ``allowed`` range."""
 
-    def __init__(self, label: str, dist: Tensor, shape: tuple[int, ...], allowed: tuple) -> None:
-        self.label, self.dist, self.shape = label, dist, shape
-        self.distribution = Distribution(dist, shape)
-        if (own_shape := self.distribution.own_shape) not in {(), shape}:
-            raise InputError(f"The prior on {label} has shape {own_shape}; it needs {shape}.")
-        trial = self._untruncated(np.random.default_rng(0), 20)
-        if (trial == trial[0]).all() and not self.distribution.has_atoms:
-            raise self._invalid("it has no spread; a plain number fixes a parameter")
-        own_low, own_high = self.distribution.support()
-        self.low, self.high = np.maximum(own_low, allowed[0]), np.minimum(own_high, allowed[1])
-        self.truncated = bool((self.low > own_low).any() or (self.high < own_high).any())
-        if self.lost_mass > 1 - LEAST_MASS:
+    def __init__(
+        self, label: str, distribution: Distribution, limits: tuple, allowed: tuple
+    ) -> None:
+        self.label = label
+        self.distribution = distribution
+        self.shape = distribution.shape
+        self._trial = self._checked_draws()
+        self._stated = np.array([np.clip(end, *limits) for end in distribution.support])
+        self.low = np.maximum(self._stated[0], allowed[0])
+        self.high = np.minimum(self._stated[1], allowed[1])
+        self._log_mass = self._log_mass_between(self.low, self.high)
+        stated = (
+            self._log_mass if self._spans(*self._stated) else self._log_mass_between(*self._stated)
+        )
+        if np.isneginf(stated):
+            raise _improper(label, distribution, "it has no mass between its limits")
+        self._lost_mass = max(0.0, float(-np.expm1(self._log_mass - stated)))
+        if self._lost_mass > 1 - LEAST_MASS:
             raise InputError(
                 f"The prior on {label} has almost no mass in the allowable range, "
                 f"{show_numbers(allowed[0])} to {show_numbers(allowed[1])}. Give one inside it."
             )
 
-    def _untruncated(self, rng: np.random.Generator, count: int) -> Array:
+    def _checked_draws(self) -> Array:
+        """Draw a little, and let PyMC's density judge the arguments."""
+        distribution = self.distribution
         try:
-            draws = self.distribution.draw(rng, count)
-        except (ValueError, NotImplementedError) as error:
-            raise self._invalid(str(error).splitlines()[0]) from None
-        if np.isnan(draws).any():
-            raise self._invalid("its draws are not numbers")
+            if distribution.has_density:
+                distribution.log_densities(np.zeros((1, *self.shape)))
+            draws = distribution.draw(np.random.default_rng(0), TRIAL_DRAWS)
+        except REFUSALS as error:
+            raise _improper(self.label, distribution, error) from None
+        if np.isnan(draws).any() or np.isinf(draws).mean() > 0.5:
+            raise _improper(self.label, distribution, "its draws are not finite numbers")
+        if (draws == draws[0]).all() and not distribution.has_atoms:
+            raise _improper(self.label, distribution, "it has no spread")
         return draws
 
-    def _invalid(self, reason: str) -> InputError:
-        return InputError(
-            f"The prior on {self.label}, {self.distribution}, is not a proper distribution "
-            f"({reason}). Check its arguments."
-        )
+    def _spans(self, low: Array, high: Array) -> bool:
+        """Say whether its own ends are these."""
+        return bool((self.low == low).all() and (self.high == high).all())
+
+    @property
+    def _has_margins(self) -> bool:
+        margins = self.distribution.margins
+        if margins is None:
+            return False
+        return margins.has_cdf or (margins.has_density and not margins.has_atoms)
+
+    def _margins(self, low: Array, high: Array) -> list[Margin]:
+        """Return each element's marginal distribution, truncated to that element's limits."""
+        margins: Any = self.distribution.margins
+
+        def margin(at: tuple[int, ...]) -> Margin:
+            def of_element(function: Any) -> Any:
+                return lambda x: function(np.multiply.outer(x, np.ones(self.shape)))[:, *at]
+
+            cdf = of_element(margins.cdf) if margins.has_cdf else None
+            log_density = of_element(margins.log_densities)
+            return Margin(log_density, cdf, self._trial[:, *at], low[at], high[at])
+
+        return [margin(at) for at in np.ndindex(self.shape)]
+
+    def _log_mass_between(self, low: Array, high: Array) -> float:
+        if np.array_equal([low, high], self.distribution.support):
+            return 0.0
+        if (low > high).any():
+            return -np.inf
+        if self._has_margins:
+            total = sum(margin.log_mass for margin in self._margins(low, high))
+            if self.distribution.is_independent or total > -NEGLIGIBLE_MASS:
+                return total
+        draws = self.distribution.draw(np.random.default_rng(0), 40_000)
+        share = _inside(draws, low, high).mean()
+        return float(np.log(share)) if share else -np.inf
+
+    @property
+    def lost_mass(self) -> float:
+        return self._lost_mass
 
     def require_density(self, user: str) -> None:
         if self.distribution.has_atoms:
@@ -196,72 +243,90 @@ class Stated(Prior):
                 f"The prior on {self.label}, {self.distribution}, puts mass on single values, but "
                 f"{user} needs a density. Put a narrow distribution in place of each point mass."
             )
-
-    def _inside(self, x: Array) -> Array:
-        return ((x >= self.low) & (x <= self.high)).reshape(len(x), -1).all(1)
+        if not self.distribution.has_density:
+            raise InputError(
+                f"The prior on {self.label}, {self.distribution}, has no logp, but {user} needs a "
+                "density. Give it one."
+            )
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        batch = int(count * 1.05 / (1 - self.lost_mass)) + 50 if self.truncated else count
+        accepted = np.exp(self._log_mass)
+        if accepted < LEAST_ACCEPTED and self.distribution.is_independent and self._has_margins:
+            columns = [m.quantiles(rng.random(count)) for m in self._margins(self.low, self.high)]
+            return np.transpose(columns).reshape(count, *self.shape)
+        if self._spans(*self.distribution.support):
+            return self.distribution.draw(rng, count)
         kept = np.empty((0, *self.shape))
         while len(kept) < count:
-            draws = self._untruncated(rng, min(batch, 1_000_000))
-            kept = np.concatenate([kept, draws[self._inside(draws)] if self.truncated else draws])
+            draws = self.distribution.draw(rng, min(int(count * 1.05 / accepted) + 50, 1_000_000))
+            kept = np.concatenate([kept, draws[_inside(draws, self.low, self.high)]])
         return kept[:count]
 
-    @cached_property
-    def lost_mass(self) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
-        if not self.truncated:
-            return 0.0
-        if self.distribution.has_cdf:
-            return float(1 - np.diff(self.distribution.cdf(np.array([self.low, self.high])))[0])
-        return 1 - float(self._inside(self._untruncated(np.random.default_rng(0), 40_000)).mean())
-
     def log_density(self, x: Array) -> Array:
-        return self.distribution.log_density(x)
+        return self.distribution.log_densities(x).reshape(len(x), -1).sum(1)
 
     def quantiles(self, probabilities: Array) -> Array:
-        """Invert the distribution function where PyMC has one, so that the ends are exact."""
-        if not self.distribution.has_cdf:
+        """Invert each element's distribution function, unless only a sample can give it."""
+        separable = self.distribution.is_independent or self._log_mass > -NEGLIGIBLE_MASS
+        if not (separable and self._has_margins):
             return super().quantiles(probabilities)
-        p = np.asarray(probabilities)
-        margin = 6 * np.sqrt(p * (1 - p) / len(self.sample))
-        brackets = super().quantiles(np.clip([p - margin, p + margin], 0, 1))
-        grid = np.unique(np.linspace(brackets[0], brackets[1], 400))
-        *cdf, first, last = self.distribution.cdf(np.append(grid, [self.low, self.high]))
-        return np.interp(first + p * (last - first), cdf, grid)
+        p = np.asarray(probabilities, dtype=float)
+        columns = [margin.quantiles(p) for margin in self._margins(self.low, self.high)]
+        return np.transpose(columns).reshape(len(p), *self.shape)
 
     def declare(self, name: str, **options: Any) -> Tensor:
-        dist = change_dist_size(self.dist, self.distribution.repeats, expand=True)
-        if self.truncated and self.distribution.is_truncatable:
-            lower, upper = (end if np.isfinite(end) else None for end in (self.low, self.high))
-            return pm.Truncated(name, dist, lower=lower, upper=upper)
-        if self.truncated:
-            kind = _JointInterval if self.distribution.op.ndim_supp else Interval
-            within = kind(bounds_fn=lambda *_: (pt.constant(self.low), pt.constant(self.high)))
-            options |= {"default_transform": within, "initval": np.median(self.sample, axis=0)}
-        model: Any = pm.modelcontext(None)
-        return model.register_rv(dist, name, **options)
+        distribution = self.distribution
+        whole = self._spans(*distribution.support)
+        if distribution.is_plain and whole and distribution.dist.dtype == "float64":
+            model: Any = pm.modelcontext(None)
+            return model.register_rv(distribution.filled(), name, **options)
+        normal = isinstance(distribution.op, pm.Normal | pm.TruncatedNormal)
+        if normal and distribution.is_plain and not whole and not self.shape:
+            mean, sd, *_ = distribution.arguments
+            return pm.TruncatedNormal(name, mean, sd, lower=self.low, upper=self.high, **options)
+        # pm.Truncated takes no mixture or joint distribution, and may start outside its limits.
+        return declare_between(
+            name,
+            internals.family_name(distribution.dist, truncated=not whole),
+            (self.low, self.high),
+            logp=lambda value: distribution.logp(value) - self._log_mass,
+            draw=self.draw,
+            start=self._start,
+            **options,
+        )
 
-    def declare_within(self, name: str, low: Tensor, high: Tensor) -> Tensor:
-        """Declare a scalar whose density is zero outside limits that other variables set."""
-        low, high = pt.maximum(low, self.low), pt.minimum(high, self.high)
-        # Sampling between the limits spares NUTS a wall; the potential undoes the rescaling.
-        mass: Tensor = pm.math.logdiffexp(pm.logcdf(self.dist, high), pm.logcdf(self.dist, low))
-        pm.Potential(f"{name}_allowed", mass)
-        return pm.Truncated(name, change_dist_size(self.dist, ()), lower=low, upper=high)
+    def _start(self) -> Array:
+        """Return a central draw. A mixture's mean, where PyMC would start, may lie in a gap."""
+        draws = self.draw(np.random.default_rng(0), TRIAL_DRAWS)
+        return draws[central([draws])]
 
     def __str__(self) -> str:
         text = str(self.distribution)
-        if self.lost_mass < 5e-4:
+        if self.lost_mass < 5e-4 and np.array_equal(self._stated, self.distribution.support):
             return text
-        return (
-            f"{text}, truncated to {show_numbers(self.low)} to {show_numbers(self.high)} "
-            f"({self.lost_mass:.1%} of its mass lost)"
-        )
+        text += f", truncated to {show_numbers(self.low)} to {show_numbers(self.high)}"
+        return text if self.lost_mass < 5e-4 else f"{text} ({self.lost_mass:.1%} of its mass lost)"
 
 
-def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> Prior:
-    """Turn a number, a PyMC ``.dist()`` or anything with ``to_pymc()`` into a prior."""
+def _inside(x: Array, low: Array, high: Array) -> Array:
+    return ((x >= low) & (x <= high)).reshape(len(x), -1).all(1)
+
+
+def _improper(label: str, distribution: Distribution, reason: Any) -> InputError:
+    return InputError(
+        f"The prior on {label}, {distribution}, is not a proper distribution "
+        f"({str(reason).splitlines()[0]}). Check its arguments; a plain number fixes a parameter."
+    )
+
+
+@using_pytensor()
+def as_prior(
+    label: str, given: Any, shape: tuple[int, ...], allowed: tuple, log_ratio: Any = True
+) -> Prior:
+    """Turn a number, a PyMC ``.dist()`` or a PreliZ distribution into a prior.
+
+    ``log_ratio`` says which elements may be given a prior on the log of a ratio.
+    """
     if isinstance(given, Real | list | tuple | np.ndarray):
         value = np.asarray(given)
         if value.dtype.kind in "iuf" and value.shape in {(), shape}:
@@ -271,7 +336,7 @@ def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> 
                 f"{label} is fixed at {given!r}, outside its allowable range, "
                 f"{show_numbers(allowed[0])} to {show_numbers(allowed[1])}."
             )
-    dist: Any = _converted(label, given) if hasattr(given, "to_pymc") else given
+    dist = as_pymc(label, given)
     if not (
         xp.is_symbolic(dist)
         and isinstance(getattr(getattr(dist, "owner", None), "op", None), MeasurableOp)
@@ -281,23 +346,21 @@ def as_prior(label: str, given: Any, shape: tuple[int, ...], allowed: tuple) -> 
             f"The prior on {label} is {given!r}. Give a continuous PyMC distribution such as "
             "pm.Normal.dist(0, 1), a PreliZ distribution, or a number."
         )
-    if isinstance(dist.owner.op, RandomVariable | pm.Truncated) and rvs_in_graph(dist.owner.inputs):
-        raise InputError(
-            f"The prior on {label} has random arguments. Give its marginal distribution, "
-            "such as pm.StudentT.dist or pm.Mixture.dist."
-        )
-    dist = on_own_scale(label, dist, allowed)
-    if isinstance(dist.owner.op, pm.Truncated):  # PyMC could not truncate it a second time.
-        dist, (lower, upper) = untruncated(dist)
-        allowed = np.maximum(allowed[0], lower), np.minimum(allowed[1], upper)
-    return Stated(label, dist, shape, allowed)
-
-
-def _converted(label: str, given: Any) -> Tensor:
     try:
-        return given.to_pymc()
-    except (AttributeError, TypeError) as error:
-        raise InputError(
-            f"The prior on {label}, {type(given).__name__}, has no PyMC form ({error}). Give a "
-            "PyMC distribution; pm.Truncated.dist and bs.prior.between keep one within limits."
-        ) from None
+        own_shape = shape_of(dist)
+    except REFUSALS as error:
+        raise _improper(label, Distribution(dist, shape), error) from None
+    if own_shape not in {(), shape}:
+        raise InputError(f"The prior on {label} has shape {own_shape}; it needs {shape}.")
+    dist = on_own_scale(label, dist, allowed, log_ratio)
+    limits = REAL
+    if isinstance(dist.owner.op, pm.Truncated) and not hyperparameters(dist):
+        base, *ends = internals.arguments(dist)
+        limits = tuple(evaluate(end).astype(float) for end in ends)
+        dist = change_dist_size(base, own_shape)
+    distribution: Any = Distribution(dist, shape)
+    if isinstance(distribution.op, pm.MvNormal) and distribution.is_plain:
+        covariance = distribution.arguments[1]
+        if np.array_equal(covariance, np.diag(covariance.diagonal().clip(min=0))):
+            distribution = distribution.margins  # Uncorrelated normals are independent.
+    return Stated(label, distribution, limits, allowed)

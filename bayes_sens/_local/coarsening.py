@@ -192,7 +192,7 @@ class Coarsening:
         working, source = self._working, self._working.model
         if clashes := {"epsilon", "level_counts"} & set(source.named_vars):
             raise InputError(f"The tilted model needs the name {clashes.pop()!r}. Rename yours.")
-        prior = as_prior("epsilon", epsilon, (), REAL)
+        prior = as_prior("epsilon", epsilon, (), REAL, log_ratio=False)
         counts, _, here = self._fit(data)
         u, possible = self._tilt(here, direction), np.flatnonzero(here.mass > 0)
         # Level sets that hold no data are pooled, as the last class.

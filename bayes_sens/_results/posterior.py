@@ -11,7 +11,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.allowed import draw_from_prior
 from bayes_sens._engine.arguments import seed
 from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.direct import Sample, sample_directly
@@ -111,19 +111,18 @@ class Posterior:
 
     @cached_property
     def prior_values(self) -> Values:
-        """Draws from the prior, and the quantities that they imply."""
-        problem, rng = self.problem, self.rng("prior")
-        eta = self.priors.draw(problem.parameters, rng, PRIOR_DRAWS)
+        """Draws from the prior, within the allowable range, and the quantities that they imply."""
+        problem = self.problem
+        rng = self.rng("prior")
         # Where preparing a draw is costly, a few are made and each is used several times.
         prepares = len(self.identified) > len(problem._variables)
         count = int(np.clip(5e4 / problem._cost, 25, PRIOR_DRAWS)) if prepares else PRIOR_DRAWS
         values = self.priors.draw([v.name for v in problem._variables], rng, count)
         with np.errstate(all="ignore"):
-            values = xp.take(problem._prepare(values), np.arange(PRIOR_DRAWS) % count)
-            quantities = problem._in_chunks(
-                problem._quantities, values | problem._confined(values, eta)
+            values = draw_from_prior(
+                problem, self.priors, problem._prepare(values), rng, PRIOR_DRAWS
             )
-        derived = values | eta | quantities
+            derived = values | problem._in_chunks(problem._quantities, values)
         usable = np.isfinite(problem._stack(derived)).all(1)
         return {name: v[usable] for name, v in derived.items()}
 

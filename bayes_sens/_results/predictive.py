@@ -7,12 +7,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.pytensorf import compile as compile_seeded
 from pytensor.graph.replace import vectorize_graph
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Values
 from bayes_sens._engine.blocks import Block
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._results.posterior import Posterior
 
@@ -38,6 +38,7 @@ def posterior_predictive(posterior: Posterior) -> xr.Dataset:
     return _group(posterior, of_block, "has no posterior predictive")
 
 
+@using_pytensor()
 def _group(
     posterior: Posterior, of_block: Callable[[Block, Values], Values], refusal: str
 ) -> xr.Dataset:
@@ -108,6 +109,6 @@ def _simulate(
     variables = [rv for rv, _ in observed.values()]
     options: dict[str, Any] = {"mode": xp.INTERPRETED, "on_unused_input": "ignore"}
     seed = int(rng.integers(2**32))
-    draw = compile_seeded(list(inputs.values()), variables, random_seed=seed, **options)
+    draw = pm.compile(list(inputs.values()), variables, random_seed=seed, **options)
     replicates = [draw(*one) for one in zip(*values.values(), strict=True)]
     return {name: np.array([r[i] for r in replicates]) for i, name in enumerate(observed)}

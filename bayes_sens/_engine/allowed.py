@@ -1,0 +1,83 @@
+"""Draws from the prior where the identified variables rule part of it out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayes_sens._engine import arrays as xp
+from bayes_sens._engine.arrays import Values
+from bayes_sens._engine.direct import draw_identified
+from bayes_sens._engine.prior_set import PriorSet
+from bayes_sens._engine.variables import central
+
+if TYPE_CHECKING:
+    from bayes_sens._engine.problem import Problem
+
+STARTS = 1000  # Draws among which to find a starting point.
+
+
+def draw_allowed(
+    problem: Problem, priors: PriorSet, values: Values, rng: np.random.Generator, count: int
+) -> Values:
+    """Draw the parameters that one set of prepared ``values`` lacks, where it allows them.
+
+    If it allows next to none of their prior, the draws move to the nearest values allowed.
+    """
+    names = [name for name in problem.parameters if name not in values]
+    eta: Values = {}
+    rows = np.arange(0)
+    for size in (count + count // 2 + 10) * np.array([1, 30, 900]):
+        eta = priors.draw(names, rng, size)
+        rows = np.flatnonzero(np.broadcast_to(problem._within_limits(values | eta), size))
+        rows = rows[: 2 * count + 10]
+        if problem._may_not_exist and len(rows):
+            rows = rows[problem._is_solvable(values | xp.take(eta, rows))]
+        if len(rows) >= count:
+            break
+    if len(rows):
+        return xp.take(eta, np.resize(rows, count))
+    given = {name: values[name] for name in problem.parameters if name in values}
+    return problem._confined(values, given | xp.take(eta, slice(count)))
+
+
+def draw_from_prior(
+    problem: Problem, priors: PriorSet, pool: Values, rng: np.random.Generator, count: int
+) -> Values:
+    """Draw the parameters, and pair each with one of a ``pool`` of prepared prior draws.
+
+    The parameters follow their prior within the allowable range. Each partner allows its draw.
+    """
+    size = len(next(iter(pool.values())))
+    if not problem._restricted:
+        return xp.take(pool, np.arange(count) % size) | priors.draw(problem.parameters, rng, count)
+    estimates = problem._prepare(xp.batched(problem._fitted))
+    eta = draw_allowed(problem, priors, estimates, rng, count)
+    pairs = {k: v[None] for k, v in pool.items()} | {k: v[:, None] for k, v in eta.items()}
+    allowed = np.broadcast_to(problem._within_limits(pairs), (count, size))
+    # Weak default priors also reach impossible observed data, such as a mean beyond the outcome's
+    # range. These leave a parameter no room on a side of its null where the estimates leave some.
+    limits = problem._allowed(pool)
+    for name, (low, high) in problem._allowed(estimates).items():
+        null = problem.parameters[name].null
+        if np.all((low < null) & (null < high)):
+            allowed = allowed & (limits[name][0] < null) & (null < limits[name][1])
+    partners = (allowed * rng.random(allowed.shape)).argmax(1)
+    paired = allowed.any(1)
+    return xp.take(pool, partners[paired]) | {name: v[paired] for name, v in eta.items()}
+
+
+def starting_point(problem: Problem, priors: PriorSet) -> Values:
+    """Return central values of the variables' posterior and the parameters that they allow."""
+    rng = np.random.default_rng(0)
+    with np.errstate(all="ignore"):
+        values = draw_identified(problem, priors, STARTS, rng)
+        values |= priors.draw(
+            [name for name in problem.parameters if name not in values], rng, STARTS
+        )
+        allowed = np.broadcast_to(problem._is_allowed(values), STARTS)
+    # With none allowed, each parameter will start in the middle of its limits.
+    kept = {name: values[name][allowed | ~allowed.any()] for name in priors.entries}
+    row = central(list(kept.values()))
+    return {name: v[row] for name, v in kept.items()}
