@@ -10,36 +10,46 @@ from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Values
 from bayes_sens._engine.direct import draw_identified
 from bayes_sens._engine.prior_set import PriorSet
+from bayes_sens._engine.priors import LEAST_MASS
 from bayes_sens._engine.variables import central
 
 if TYPE_CHECKING:
     from bayes_sens._engine.problem import Problem
 
+SPARE = 20  # Further draws, in case the estimating equations have no solution at some.
 STARTS = 1000  # Draws among which to find a starting point.
+
+
+def _draw_within_limits(
+    problem: Problem, priors: PriorSet, values: Values, rng: np.random.Generator, count: int
+) -> Values:
+    """Draw the parameters that one set of prepared ``values`` lacks, within the limits it sets.
+
+    If those hold next to none of the prior, the draws move to the nearest values allowed.
+    """
+    names = [name for name in problem.parameters if name not in values]
+    given = {name: values[name] for name in problem.parameters if name in values}
+    size = 2 * count
+    while True:
+        eta = given | priors.draw(names, rng, size)
+        rows = np.flatnonzero(np.broadcast_to(problem._within_limits(values | eta), size))
+        if len(rows) >= count or size >= count / LEAST_MASS:
+            break
+        size = int(min(1.5 * size * count / max(len(rows), 1), count / LEAST_MASS))
+    if len(rows):
+        return xp.take(eta, np.resize(rows, count))
+    return problem._confined(values, xp.take(eta, slice(count)))
 
 
 def draw_allowed(
     problem: Problem, priors: PriorSet, values: Values, rng: np.random.Generator, count: int
 ) -> Values:
-    """Draw the parameters that one set of prepared ``values`` lacks, where it allows them.
-
-    If it allows next to none of their prior, the draws move to the nearest values allowed.
-    """
-    names = [name for name in problem.parameters if name not in values]
-    eta: Values = {}
-    rows = np.arange(0)
-    for size in (count + count // 2 + 10) * np.array([1, 30, 900]):
-        eta = priors.draw(names, rng, size)
-        rows = np.flatnonzero(np.broadcast_to(problem._within_limits(values | eta), size))
-        rows = rows[: 2 * count + 10]
-        if problem._may_not_exist and len(rows):
-            rows = rows[problem._is_solvable(values | xp.take(eta, rows))]
-        if len(rows) >= count:
-            break
+    """Draw the parameters that one set of prepared ``values`` lacks, where complete data fit."""
+    eta = _draw_within_limits(problem, priors, values, rng, count + SPARE)
+    rows = np.flatnonzero(np.broadcast_to(problem._is_allowed(values | eta), count + SPARE))
     if len(rows):
         return xp.take(eta, np.resize(rows, count))
-    given = {name: values[name] for name in problem.parameters if name in values}
-    return problem._confined(values, given | xp.take(eta, slice(count)))
+    return problem._confined(values, xp.take(eta, slice(count)))
 
 
 def draw_from_prior(
@@ -53,7 +63,7 @@ def draw_from_prior(
     if not problem._restricted:
         return xp.take(pool, np.arange(count) % size) | priors.draw(problem.parameters, rng, count)
     estimates = problem._prepare(xp.batched(problem._fitted))
-    eta = draw_allowed(problem, priors, estimates, rng, count)
+    eta = _draw_within_limits(problem, priors, estimates, rng, count)
     pairs = {k: v[None] for k, v in pool.items()} | {k: v[:, None] for k, v in eta.items()}
     allowed = np.broadcast_to(problem._within_limits(pairs), (count, size))
     # Weak default priors also reach impossible observed data, such as a mean beyond the outcome's
@@ -63,7 +73,9 @@ def draw_from_prior(
         null = problem.parameters[name].null
         if np.all((low < null) & (null < high)):
             allowed = allowed & (limits[name][0] < null) & (null < limits[name][1])
-    partners = (allowed * rng.random(allowed.shape)).argmax(1)
+    # Each takes the first partner that allows it, going round the pool from a place of its own.
+    later = allowed & (np.arange(size) >= np.arange(count)[:, None] % size)
+    partners = np.where(later.any(1), later.argmax(1), allowed.argmax(1))
     paired = allowed.any(1)
     return xp.take(pool, partners[paired]) | {name: v[paired] for name, v in eta.items()}
 

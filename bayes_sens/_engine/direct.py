@@ -47,6 +47,8 @@ class BlockSampler:
     ) -> None:
         self.block, self.rng, self._show_progress = block, rng, show_progress
         self.priors = {v.name: priors.entries[v.name].prior for v in block.variables}
+        for prior in self.priors.values():
+            prior.require_density("a parameter that the data inform")
         self._prior_set = priors
         self._mixture: Mixture | None = None
         self._conjugate = block.conjugate and not any(

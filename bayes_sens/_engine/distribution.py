@@ -66,7 +66,7 @@ class _Graphs:
 def _shared_graphs(op: Any, arguments: tuple[tuple[int, ...], ...], shape: tuple) -> _Graphs:
     """Build a family's graphs once, so that trying other arguments costs nothing."""
     inputs = [pt.tensor(shape=own) for own in arguments]
-    return _Graphs(op.make_node(None, None, *inputs).default_output(), inputs, shape)
+    return _Graphs(internals.apply(op, inputs, None), inputs, shape)
 
 
 class Distribution:
@@ -145,23 +145,39 @@ class Distribution:
         """A function that draws the distribution, followed by its hyperparameters."""
         count = pt.lscalar()
         made: dict[Tensor, Tensor] = {}
-        wide = [replicates(self._sized, count, made), *(made[x] for x in self.hyperparameters)]
-        generators = {x: x.type() for x in graph_inputs(wide) if isinstance(x.type, RandomType)}
-        function = interpret([count, *generators.values()], graph_replace(wide, generators))
-
-        def sample(rng: np.random.Generator, count: int) -> list[Array]:
-            seeds = rng.integers(2**63, size=len(generators))
-            return function(count, *map(np.random.default_rng, seeds))
-
-        return sample
+        try:
+            wide = replicates(self._sized, count, made)
+        except NotImplementedError:  # A custom distribution cannot be given other arguments.
+            one = _seeded([], [self._sized, *self.hyperparameters])
+            return lambda rng, n: [*map(np.array, zip(*(one(rng) for _ in range(n)), strict=True))]
+        return _seeded([count], [wide, *(made[x] for x in self.hyperparameters)])
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Return draws of shape ``(count, *shape)``."""
+        if (
+            internals.is_mixture(self.dist)
+            and not self.hyperparameters
+            and self._sized is self.dist
+        ):
+            return self._draw_mixture(rng, count)
         if not self._simple:
             return np.asarray(self._sampler(rng, count)[0], dtype=float)
         with np.errstate(all="ignore"):
             draws = self.op.rng_fn(rng, *self.arguments, (count, *self._batch))
         return np.asarray(draws, dtype=float)
+
+    def _stacked(self, parts: list[Array]) -> Array:
+        """Lay arrays from a mixture's components along a last axis."""
+        if len(parts) > 1:
+            return np.stack(parts, axis=-1)
+        return np.moveaxis(parts[0], -1 - self.op.ndim_supp, -1)  # One distribution holds them all.
+
+    def _draw_mixture(self, rng: np.random.Generator, count: int) -> Array:
+        draws = self._stacked([component.draw(rng, count) for component in self._components])
+        totals = np.cumsum(self.arguments[0], axis=-1)[..., :-1]
+        chosen = (rng.random((count, *self._batch, 1)) >= totals).sum(-1)
+        chosen = np.expand_dims(chosen, tuple(range(chosen.ndim, draws.ndim)))
+        return np.take_along_axis(draws, chosen, axis=-1)[..., 0]
 
     @cached_property
     def _hyper_points(self) -> list[Array]:
@@ -173,12 +189,14 @@ class Distribution:
     @using_pytensor()
     def logp(self, value: Tensor) -> Tensor:
         """Return the log density of a symbolic value, or of each of its rows."""
-        total: Any = pt.sum(pm.logp(self._sized, value), axis=tuple(range(-len(self._batch), 0)))
-        if not self.hyperparameters:
+        symbols: Any = {x: x.type() for x in self.hyperparameters}
+        conditional: Any = graph_replace(self._sized, symbols) if symbols else self._sized
+        total: Any = pt.sum(pm.logp(conditional, value), axis=tuple(range(-len(self._batch), 0)))
+        if not symbols:
             return total
         # p(x) = E p(x | h), averaged over draws of the hyperparameters h.
         points = map(pt.constant, self._hyper_points)
-        given = vectorize_graph(total, dict(zip(self.hyperparameters, points, strict=True)))
+        given = vectorize_graph(total, dict(zip(symbols.values(), points, strict=True)))
         return pt.logsumexp(given, axis=0) - np.log(HYPER_POINTS)
 
     @cached_property
@@ -220,6 +238,8 @@ class Distribution:
             ends = [np.clip(end, *limits) for end in self._components[0].support]
         elif isinstance(self.op, pm.DiracDelta):
             ends = _known(self._inputs * 2)
+        elif internals.family_name(self.dist) == "LogitNormal":  # PyMC gives it no transform.
+            ends = UNIT
         elif hasattr(transform := self._graphs.transform, "args_fn"):
             ends = _known(transform.args_fn(*self.dist.owner.inputs))
         else:
@@ -227,11 +247,7 @@ class Distribution:
         return np.array([np.broadcast_to(end, self.shape) for end in ends], dtype=float)
 
     def _mixture_support(self) -> list[Array]:
-        supports = [component.support for component in self._components]
-        if len(supports) > 1:
-            low, high = np.stack(supports, axis=-1)
-        else:  # The components lie along one distribution's last batch axis.
-            low, high = np.moveaxis(supports[0], -1 - self.op.ndim_supp, -1)
+        low, high = self._stacked([component.support for component in self._components])
         weights = self.arguments[0]
         unused = not xp.is_symbolic(weights) and weights == 0
         return [np.where(unused, np.inf, low).min(-1), np.where(unused, -np.inf, high).max(-1)]
@@ -273,6 +289,18 @@ class Distribution:
     def __str__(self) -> str:
         shown = map(_show_argument, internals.as_written(self.dist, self.arguments))
         return f"{internals.family_name(self.dist)}({', '.join(shown)})"
+
+
+def _seeded(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[..., list[Array]]:
+    """Return a random graph as a function of a generator and the inputs."""
+    generators = {x: x.type() for x in graph_inputs(outputs) if isinstance(x.type, RandomType)}
+    function = interpret([*inputs, *generators.values()], graph_replace(outputs, generators))
+
+    def call(rng: np.random.Generator, *arguments: Any) -> list[Array]:
+        seeds = rng.integers(2**63, size=len(generators))
+        return function(*arguments, *map(np.random.default_rng, seeds))
+
+    return call
 
 
 def _known(limits: Any) -> list[Any]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from math import ceil, log
 
 import numpy as np
-from scipy.optimize.elementwise import find_root
 
 from bayes_sens._engine.arrays import Array
 
@@ -12,6 +12,7 @@ type Curve = Callable[[Array], Array]
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(8)
 LADDER = 2.0 ** np.arange(-40, 50, 0.5)  # Distances that reach into a tail, or up to a limit.
+SHRINKAGE = 1e4  # Of a bracket, after which the distribution function is as good as straight.
 LEAST_DIFFERENCE = 1e-6  # A smaller difference of two probabilities has lost too many digits.
 
 
@@ -75,18 +76,29 @@ class Margin:
     def quantiles(self, probabilities: Array) -> Array:
         """Return the least values at which the distribution function reaches some probabilities."""
         knots = self._knots
-        probabilities = probabilities - 1e-11  # Across a gap in the support, take its lower end.
+        probabilities = probabilities - 1e-11  # At a gap in the support, take its lower end.
         after = np.searchsorted(np.maximum.accumulate(self._cdf(knots)), probabilities)
         start = knots[np.maximum(after - 1, 0)]
         stop = knots[np.minimum(after, len(knots) - 1)]
-        # The root is at the knot itself if that has a point mass, or is the first or the last.
-        found = stop.copy()
-        inner = (start < stop) & (self._cdf(np.nextafter(stop, start)) > probabilities)
-        if inner.any():
-            found[inner] = find_root(
-                lambda x, p: self._cdf(x) - p,
-                (start[inner], stop[inner]),
-                args=(probabilities[inner],),
-                tolerances={"fatol": 1e-13},
-            ).x
-        return found
+        return _roots(self._cdf, probabilities, start, stop)
+
+
+def _roots(cdf: Curve, probabilities: Array, start: Array, stop: Array) -> Array:
+    """Shrink brackets by cutting them into sections, and then interpolate.
+
+    For the two ends of an interval this takes two evaluations, where SciPy's solver takes ten.
+    """
+    sections = max(3, 300 // len(probabilities))
+    rows = np.arange(len(probabilities))[:, None]
+    ends = np.column_stack([start, stop])
+    values = ends
+    for _ in range(ceil(log(SHRINKAGE, sections))):
+        grid = np.linspace(*ends.T, sections + 1, axis=1)
+        heights = cdf(grid.ravel()).reshape(grid.shape)
+        first = (heights[:, 1:-1] < probabilities[:, None]).sum(1, keepdims=True)
+        ends = grid[rows, first + np.arange(2)]
+        values = heights[rows, first + np.arange(2)]
+    rise = values[:, 1] - values[:, 0]
+    share = np.clip((probabilities - values[:, 0]) / np.maximum(rise, 1e-300), 0, 1)
+    point_mass = rise > 1 / SHRINKAGE  # It lies on the knot, which is one of the draws.
+    return np.where(point_mass, ends[:, 1], ends[:, 0] + share * (ends[:, 1] - ends[:, 0]))

@@ -27,7 +27,6 @@ from bayes_sens._input.ratios import on_own_scale
 
 LEAST_MASS = 1e-3  # A prior with less than this in the allowable range is refused.
 NEGLIGIBLE_MASS = 1e-4  # Losing this much moves a quantile less than a large sample's error does.
-LEAST_ACCEPTED = 0.02  # Below this share, inverting is faster than rejecting draws.
 TRIAL_DRAWS = 300
 MOST_PEAKS = 6
 # What PyMC and NumPy raise on a distribution that cannot be drawn or evaluated.
@@ -251,7 +250,8 @@ class Stated(Prior):
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         accepted = np.exp(self._log_mass)
-        if accepted < LEAST_ACCEPTED and self.distribution.is_independent and self._has_margins:
+        # Far in a tail, nearly every draw would be rejected.
+        if accepted < LEAST_MASS and self.distribution.is_independent and self._has_margins:
             columns = [m.quantiles(rng.random(count)) for m in self._margins(self.low, self.high)]
             return np.transpose(columns).reshape(count, *self.shape)
         if self._spans(*self.distribution.support):
@@ -357,7 +357,7 @@ def as_prior(
     if isinstance(dist.owner.op, pm.Truncated) and not hyperparameters(dist):
         base, *ends = internals.arguments(dist)
         limits = tuple(evaluate(end).astype(float) for end in ends)
-        dist = change_dist_size(base, own_shape)
+        dist = change_dist_size(base, own_shape) if own_shape else base
     distribution: Any = Distribution(dist, shape)
     if isinstance(distribution.op, pm.MvNormal) and distribution.is_plain:
         covariance = distribution.arguments[1]

@@ -6,6 +6,7 @@ That is the names of its operators' classes, and the order and meaning of their 
 from typing import Any
 
 import pymc as pm
+import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_sens._engine.arrays import Tensor
@@ -69,11 +70,16 @@ def core_ndims(dist: Tensor) -> list[int]:
     return [0, 0, 0] if isinstance(op, pm.Truncated) else list(op.ndims_params)
 
 
+def apply(op: RandomVariable, inputs: list[Tensor], size: tuple | None) -> Tensor:
+    """Return the distribution of a single operator with given arguments."""
+    return op.make_node(pt.random.shared_rng(seed=0), size, *inputs).outputs[1]
+
+
 def rebuild(dist: Tensor, new_arguments: list[Tensor], size: tuple) -> Tensor:
     """Return a distribution of the same family with other `arguments`."""
     op = dist.owner.op
     if isinstance(op, pm.Truncated):
         return pm.Truncated.dist(*new_arguments, size=size)
     if isinstance(op, RandomVariable):
-        return op.make_node(None, size, *new_arguments).default_output()
+        return apply(op, new_arguments, size)
     return op.rebuild_rv(*new_arguments, size=size)

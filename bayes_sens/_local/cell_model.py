@@ -11,10 +11,11 @@ from pytensor.graph.replace import graph_replace, vectorize_graph
 from scipy.special import logsumexp
 
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._engine.newton import covariance_root, maximise
 from bayes_sens._errors import InputError, check_choice, listing
 from bayes_sens._local.cells import Cells
-from bayes_sens._local.graphs import Densities, elements, interpret
+from bayes_sens._local.graphs import Densities, elements, interpret, plain
 from bayes_sens.local._checks import inverse, numbers, spectrum
 
 GRID_ERROR = 3e-3  # The most that the grid may miss, of the probability and of a score's SD.
@@ -58,6 +59,7 @@ class Expansion:
 class CellModel:
     """Cell probabilities as a function of one flat vector of unconstrained parameters."""
 
+    @using_pytensor()
     def __init__(self, densities: Densities, cells: Cells) -> None:
         model = self.model = densities.model
         self.cells, self._densities = cells, densities
@@ -72,7 +74,7 @@ class CellModel:
             *(pt.sum(densities.terms[name]) for name in cells.points), 0.0
         )
         reported = [*self.parameters, *self.derived]
-        natural = model.replace_rvs_by_values(reported)
+        natural = plain(model.replace_rvs_by_values(reported))
         free = [model.rvs_to_values[rv] for rv in self.parameters]
         named = {rv.name: v for rv, v in zip(self.parameters, natural, strict=False)}
         self._log_mass = interpret(free, self.log_mass(named))
@@ -96,6 +98,7 @@ class CellModel:
         given = {values[name]: value for name, value in parameters.items()}
         return graph_replace(batched, given, strict=False) + self.cells.log_volume
 
+    @using_pytensor()
     def _unconstrained(self, at: Values) -> list[Array]:
         model = self.model
         starts = {rv: at.get(rv.name, model.rvs_to_initial_values[rv]) for rv in self.parameters}

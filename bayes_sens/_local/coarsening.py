@@ -11,6 +11,7 @@ from pytensor.graph.replace import clone_replace
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._engine.priors import as_prior
 from bayes_sens._engine.terms import REAL
 from bayes_sens._errors import (
@@ -168,6 +169,7 @@ class Coarsening:
             self._working.estimands, here.estimate, full, seen, n, slope=slope
         )
 
+    @using_pytensor()
     def model(self, data: Any, epsilon: Any, direction: Direction) -> pm.Model:
         """Build the PyMC model of the data under the normalised tilt f(z) exp(εu) / C.
 

@@ -112,7 +112,7 @@ class LocalMisspecification(Problem):
     @classmethod
     def from_pymc(
         cls,
-        model: pm.Model,
+        model: Any,
         idata: xr.DataTree,
         var_names: str | Sequence[str],
         n: float,
@@ -124,12 +124,14 @@ class LocalMisspecification(Problem):
         """Measure a fitted PyMC model whose missing values are latent variables.
 
         λ is the share of a parameter's posterior variance that would remain if the missing values
-        were revealed. Nothing is sampled again. `summary` gives the Monte Carlo errors.
+        were revealed. Nothing is sampled again. `summary` gives the Monte Carlo errors. Chains that
+        have not mixed raise a `SamplingWarning`.
 
         Parameters
         ----------
-        model : pymc.Model
-            The model, holding the data that it was fitted to.
+        model : pymc.Model or bambi.Model
+            The model, holding the data that it was fitted to. The missing data of a Bambi model
+            are the outcomes that ``dropna=True`` left out.
         idata : xarray.DataTree
             Its posterior, with every free variable.
         var_names : str or list of str

@@ -6,6 +6,7 @@ complete-data score at any one central parameter value. So regressing the parame
 their imputations' scores splits its variance, on its own scale and with no further sampling.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,10 +20,21 @@ from pytensor.graph.replace import graph_replace, vectorize_graph
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Values
-from bayes_sens._errors import InputError, check_choice, check_number, check_size, listing
+from bayes_sens._engine.direct import Sample
+from bayes_sens._engine.interpreter import using_pytensor
+from bayes_sens._errors import (
+    InputError,
+    SamplingWarning,
+    check_choice,
+    check_number,
+    check_size,
+    listing,
+)
+from bayes_sens._local import bambi
 from bayes_sens._local.geometry import MOST_ESTIMANDS, Geometry
 from bayes_sens._local.graphs import Densities, elements, interpret, is_continuous
 from bayes_sens._local.latent_checks import check_latents, find_latents, imputed
+from bayes_sens._results.diagnostics import concerns
 
 BATCHES = 24  # Runs of consecutive draws, for the jackknife.
 LEAST_DRAWS = 200
@@ -31,8 +43,9 @@ CURVED = 6  # Directions of the score in which the regression is quadratic.
 COMPILE_ABOVE = 5e6  # Log density elements, over all draws, at which compiling pays.
 
 
+@using_pytensor()
 def measure_latent_model(
-    model: pm.Model,
+    model: Any,
     idata: Any,
     var_names: str | Sequence[str],
     n: float,
@@ -40,19 +53,25 @@ def measure_latent_model(
     as_written: bool,
 ) -> tuple[Geometry, dict[str, Array], list[str]]:
     """Return the two covariances, the Monte Carlo errors of what follows from them, and remarks."""
-    n, densities = check_number("n", n, 0), Densities(model)
-    latents = find_latents(model, missing)
+    n = check_number("n", n, 0)
     wanted = list(dict.fromkeys([var_names] if isinstance(var_names, str) else var_names or []))
-    _check_wanted(densities, wanted, latents)
-    posterior = _posterior(idata, [*densities.values, *wanted])
-    draws = {str(k): v.values.reshape(-1, *v.shape[2:]) for k, v in posterior.items()}
-    size = sum(draws[name][0].size for name in wanted)
-    check_size("estimands", size, MOST_ESTIMANDS, "Name fewer variables in var_names.")
-    _check_shapes(densities, draws)
-    if not as_written:
-        check_latents(densities, latents, wanted, draws)
-    targets = _side_by_side(draws, wanted)
-    complete, observed, errors = split_variance(targets, _scores(densities, latents, draws))
+    if bambi.is_model(model):
+        posterior = _posterior(idata, wanted, wanted)
+        outcome, scores = bambi.missing_outcome_scores(model, idata, wanted, missing)
+        model = model.backend.model
+        latents = [outcome]
+    else:
+        densities = Densities(model)
+        latents = find_latents(model, missing)
+        _check_wanted(densities, wanted, latents)
+        posterior = _posterior(idata, [*densities.values, *wanted], wanted)
+        draws = _flat(posterior)
+        _check_shapes(densities, draws)
+        if not as_written:
+            check_latents(densities, latents, wanted, draws)
+        scores = _scores(densities, latents, draws)
+    targets = _side_by_side(_flat(posterior[wanted]), wanted)
+    complete, observed, errors = split_variance(targets, scores)
     estimands = [
         element
         for name in wanted
@@ -69,7 +88,16 @@ def measure_latent_model(
         notes.append(f"{listing(ignored)} is treated as a parameter, not as missing data.")
     if model.potentials:
         notes.append("Missing data that a potential integrates out are not counted in λ.")
+    chains = targets.T.reshape(len(estimands), posterior.sizes["chain"], -1)
+    watched = {estimand.name: x for estimand, x in zip(estimands, chains, strict=True)}
+    for concern in concerns(Sample(watched, "nuts", acceptance=np.nan), watched):
+        warnings.warn(concern, SamplingWarning, stacklevel=4)
+        notes.append(concern)
     return Geometry(tuple(estimands), targets.mean(0), complete, observed, n), errors, notes
+
+
+def _flat(posterior: xr.Dataset) -> Values:
+    return {str(k): v.values.reshape(-1, *v.shape[2:]) for k, v in posterior.items()}
 
 
 def _check_wanted(densities: Densities, wanted: list[str], latents: list[str]) -> None:
@@ -80,10 +108,12 @@ def _check_wanted(densities: Densities, wanted: list[str], latents: list[str]) -
             raise InputError(f"{name!r} holds missing data. var_names takes parameters only.")
 
 
-def _posterior(idata: Any, names: list[str]) -> xr.Dataset:
+def _posterior(idata: Any, names: list[str], wanted: list[str]) -> xr.Dataset:
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise InputError("idata has no posterior group. Give what pm.sample returned.")
     posterior = idata.children["posterior"].to_dataset()
+    if not wanted:
+        raise InputError(f"var_names is empty; choose from {listing(posterior)}.")
     if absent := [name for name in names if name not in posterior]:
         raise InputError(
             f"The posterior lacks {listing(absent)}. Sample this model and keep every variable."
@@ -91,6 +121,8 @@ def _posterior(idata: Any, names: list[str]) -> xr.Dataset:
     posterior = posterior[list(dict.fromkeys(names))].transpose("chain", "draw", ...)
     if (count := posterior.sizes["chain"] * posterior.sizes["draw"]) < LEAST_DRAWS:
         raise InputError(f"The posterior has {count} draws; λ needs at least {LEAST_DRAWS}.")
+    size = sum(posterior[name].size for name in wanted) // count
+    check_size("estimands", size, MOST_ESTIMANDS, "Name fewer variables in var_names.")
     return posterior
 
 

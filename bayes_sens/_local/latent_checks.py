@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
+from pytensor.graph.traversal import ancestors
 
 from bayes_sens._engine.arrays import Values
+from bayes_sens._engine.pymc_internals import hides_latents
 from bayes_sens._errors import InputError, listing
 from bayes_sens._local.graphs import Densities, interpret, is_continuous
 
@@ -18,7 +20,6 @@ AUGMENT = (
     "Give each missing value a latent variable and fit again: NaN in observed= for a missing "
     "value; for a censored time, pm.Truncated beside a potential for its survival."
 )
-INTEGRATED = ("Censored", "Mixture", "Marginal")  # Parts of the names of PyMC's operators.
 
 
 def imputed(model: pm.Model) -> list[str]:
@@ -54,7 +55,10 @@ def check_latents(
     """Refuse a model whose latent variables do not seem to be all, and only, the missing data."""
     model = densities.model
     for rv in model.observed_RVs:
-        if any(part in type(rv.owner.op).__name__ for part in INTEGRATED):
+        # NaN in the data, or named dimensions, wrap the distribution in other operators.
+        others = set(model.basic_RVs) - {rv}
+        own = ancestors([rv], blockers=others)
+        if any(x.owner and hides_latents(x.owner.op) for x in set(own) - others):
             raise _doubt(
                 f"The likelihood of {rv.name!r} has censored values or mixture labels integrated "
                 f"out, and λ would not count what they hide. {AUGMENT}"
