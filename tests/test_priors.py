@@ -66,7 +66,7 @@ def test_draws_density_and_quantiles(given, allowed, expected, text):
         ({"beta_k": pm.Normal.dist(1, 0)}, "no spread"),
         ({"beta_k": pm.Flat.dist()}, "not a proper distribution"),
         ({"beta_k": pm.Normal.dist([0, 1], 1)}, "has shape"),
-        ({"beta_k": pm.Normal.dist(pm.Normal.dist(), 1)}, "random arguments"),
+        ({"beta_k": pm.Normal.dist(0, pm.Normal.dist())}, "not a proper distribution"),
         ({"beta_k": pm.Poisson.dist(1)}, "continuous"),
         ({"beta_k": pz.BetaScaled(2, 2, -1, 1)}, "has no PyMC form"),
         ({"beta_k": stats.norm()}, "PyMC distribution"),

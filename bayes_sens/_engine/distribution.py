@@ -262,11 +262,11 @@ class Distribution:
         return None if dist is None else Distribution(dist, self.shape)
 
     def _marginal_dist(self, transposed: bool = False) -> Tensor | None:
-        def laid(x: Array) -> Array:
+        def laid(x: Array) -> Tensor:
             x = np.broadcast_to(x, self.shape)
             return x.T if transposed else x
 
-        def scale(matrix: Array) -> Array:
+        def scale(matrix: Array) -> Tensor:
             return laid(np.sqrt(matrix.diagonal(axis1=-2, axis2=-1)))
 
         if isinstance(self.op, pm.MvNormal):

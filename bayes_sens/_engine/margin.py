@@ -93,7 +93,7 @@ def _roots(cdf: Curve, probabilities: Array, start: Array, stop: Array) -> Array
     ends = np.column_stack([start, stop])
     values = ends
     for _ in range(ceil(log(SHRINKAGE, sections))):
-        grid = np.linspace(*ends.T, sections + 1, axis=1)
+        grid = np.linspace(ends[:, 0], ends[:, 1], sections + 1, axis=1)
         heights = cdf(grid.ravel()).reshape(grid.shape)
         first = (heights[:, 1:-1] < probabilities[:, None]).sum(1, keepdims=True)
         ends = grid[rows, first + np.arange(2)]

@@ -183,15 +183,15 @@ class Stated(Prior):
         """Draw a little, and let PyMC's density judge the arguments."""
         distribution = self.distribution
         try:
-            if distribution.has_density:
-                distribution.log_densities(np.zeros((1, *self.shape)))
             draws = distribution.draw(np.random.default_rng(0), TRIAL_DRAWS)
+            if np.isnan(draws).any() or np.isinf(draws).mean() > 0.5:
+                raise ValueError("its draws are not finite numbers")
+            if (draws == draws[0]).all() and not distribution.has_atoms:
+                raise ValueError("it has no spread; a plain number fixes a parameter")
+            if distribution.has_density:
+                distribution.log_densities(draws[:1])
         except REFUSALS as error:
             raise _improper(self.label, distribution, error) from None
-        if np.isnan(draws).any() or np.isinf(draws).mean() > 0.5:
-            raise _improper(self.label, distribution, "its draws are not finite numbers")
-        if (draws == draws[0]).all() and not distribution.has_atoms:
-            raise _improper(self.label, distribution, "it has no spread")
         return draws
 
     def _spans(self, low: Array, high: Array) -> bool:
@@ -290,10 +290,18 @@ class Stated(Prior):
             internals.family_name(distribution.dist, truncated=not whole),
             (self.low, self.high),
             logp=lambda value: distribution.logp(value) - self._log_mass,
+            logcdf=self._logcdf if distribution.is_independent and not self.shape else None,
             draw=self.draw,
             start=self._start,
             **options,
         )
+
+    def _logcdf(self, value: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        below, through = (
+            pm.logcdf(self.distribution.dist, x) for x in (low, xp.clip(value, low, high))
+        )
+        between: Any = pm.math.logdiffexp(through, below)
+        return between - self._log_mass
 
     def _start(self) -> Array:
         """Return a central draw. A mixture's mean, where PyMC would start, may lie in a gap."""
@@ -315,7 +323,7 @@ def _inside(x: Array, low: Array, high: Array) -> Array:
 def _improper(label: str, distribution: Distribution, reason: Any) -> InputError:
     return InputError(
         f"The prior on {label}, {distribution}, is not a proper distribution "
-        f"({str(reason).splitlines()[0]}). Check its arguments; a plain number fixes a parameter."
+        f"({str(reason).splitlines()[0]}). Check its arguments."
     )
 
 

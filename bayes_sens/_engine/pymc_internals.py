@@ -53,7 +53,7 @@ def arguments(dist: Tensor) -> list[Tensor]:
     op = dist.owner.op
     if isinstance(op, pm.Truncated):
         *inputs, lower, upper = dist.owner.inputs
-        return [op.base_rv_op.make_node(*inputs).default_output(), lower, upper]
+        return [dist.owner.op.base_rv_op.make_node(*inputs).default_output(), lower, upper]
     return [a for a in op.dist_params(dist.owner) if hasattr(a, "ndim")]
 
 

@@ -16,8 +16,8 @@ from bayes_sens._engine.arrays import Array, Tensor
 class Between(Transform):
     """The logit of the share of the way between two limits, or the log of the distance from one.
 
-    The limits are the variable's last two arguments. Unlike PyMC's own interval transform, it has a
-    gradient where a limit turns out to be infinite.
+    The limits are the variable's last two arguments. Where only some are infinite, PyMC's own
+    interval transform has a gradient of 0 × ∞ unless a rewrite happens to remove it.
     """
 
     name = "interval"

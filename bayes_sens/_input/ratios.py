@@ -10,6 +10,7 @@ from pytensor.graph.traversal import graph_inputs
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
+from bayes_sens._engine.pymc_internals import arguments
 from bayes_sens._errors import InputError
 
 
@@ -31,14 +32,14 @@ def log_ratios(prior: Any) -> Array:
     return found
 
 
-def on_own_scale(label: str, dist: Tensor, allowed: tuple, log_ratio: ArrayLike) -> Tensor:
+def on_own_scale(label: str, dist: Tensor, allowed: tuple, log_ratio: ArrayLike = True) -> Tensor:
     """Return a prior as it is, unless it is on a log ratio and the parameter is not."""
     low, high = allowed
     suits = np.logical_and(log_ratio, np.isinf(low) & np.isinf(high))
     if not (log_ratios(dist) & ~suits).any():
         return dist
     if isinstance(dist.owner.op, pm.Normal) and np.all(low == 1) and np.isinf(high).all():
-        return pm.LogNormal.dist(*dist.owner.op.dist_params(dist.owner))
+        return pm.LogNormal.dist(*arguments(dist))
     raise InputError(
         f"The prior on {label} comes from bs.prior.ratio, but this is not a log ratio. Give limits "
         "in its own units with bs.prior.between, and any allowable range as within=. For an odds "

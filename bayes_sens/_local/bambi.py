@@ -7,11 +7,13 @@ Bambi itself is not imported.
 from typing import Any
 
 import numpy as np
+import pytensor
 import xarray as xr
 
 from bayes_sens._engine.arrays import Array
 from bayes_sens._engine.variables import central
 from bayes_sens._errors import InputError, check_choice, check_size
+from bayes_sens._local.graphs import UNCOMPILED
 
 STEP = 1e-3  # Of the central differences, in posterior SDs.
 MOST_PARAMETERS = 2000
@@ -23,6 +25,7 @@ def is_model(model: Any) -> bool:
     return any(kind.__module__ == "bambi.models" for kind in type(model).__mro__)
 
 
+@pytensor.config.change_flags(mode=UNCOMPILED)  # Bambi would compile a graph for one use.
 def missing_outcome_scores(
     model: Any, idata: xr.DataTree, wanted: list[str], missing: Any
 ) -> tuple[str, Array]:
@@ -36,11 +39,13 @@ def missing_outcome_scores(
     imputed = _predict(model, posterior, rows, "response").children["posterior_predictive"]
     (y,) = imputed.data_vars.values()
     count = y.sizes["chain"] * y.sizes["draw"]
-    y = y.values.reshape(count, *y.shape[2:])
+    y = np.reshape(y.values, (count, *y.shape[2:]))
     around = _predict(model, _steps(posterior), rows, "response_params").children["posterior"]
     # The likelihood's arguments, such as mu and sigma, as (point, row) or (point,).
     names = [model.parameters[name].alias or name for name in model.family.likelihood.params]
-    arguments = {name: around[name].isel(chain=0, drop=True) for name in names if name in around}
+    arguments: Any = {
+        name: around[name].isel(chain=0, drop=True) for name in names if name in around
+    }
     if y.ndim > 2 or any(set(x.dims) - {"draw", "__obs__"} for x in arguments.values()):
         raise InputError(f"The {model.family.name} family has several means for a row. {IN_PYMC}")
     # By the chain rule, the score is the sum over rows and arguments a of ∂log p/∂a times ∂a/∂θ.

@@ -10,7 +10,7 @@ from bayes_sens._engine.arrays import Array, Tensor, Values
 from bayes_sens._engine.distribution import Distribution
 from bayes_sens._errors import InputError, check_size
 from bayes_sens._input.frames import Frame
-from bayes_sens._local.graphs import is_continuous
+from bayes_sens._local.graphs import is_continuous, plain
 from bayes_sens.local._checks import numbers
 
 MOST_CELLS = 1_000_000
@@ -129,7 +129,7 @@ def _axes(variable: Tensor, given: Any) -> list[tuple[Array, Array]]:
         widths = np.ones(len(points))
         if is_continuous(variable):
             padded = np.pad(points, 1, mode="reflect", reflect_type="odd")
-            ends = [np.ravel(end)[i] for end in Distribution(variable, shape).support()]
+            ends = [np.ravel(end)[i] for end in Distribution(plain([variable])[0], shape).support]
             numbers(f"The grid of {name!r}", points, *ends)
             widths = np.diff(np.clip((padded[1:] + padded[:-1]) / 2, *ends))
         axes.append((points, widths))

@@ -59,8 +59,8 @@ class Coarsening:
     Examples
     --------
     >>> with pm.Model() as complete:
-    ...     pm.Normal("t", pm.Normal("mu", 0, 10), 1)
-    ...     pm.Bernoulli("r", pm.Beta("psi", 1, 1))
+    ...     t = pm.Normal("t", pm.Normal("mu", 0, 10), 1)
+    ...     r = pm.Bernoulli("r", pm.Beta("psi", 1, 1))
     >>> grid = {"t": np.linspace(-6, 6, 121), "r": [0, 1]}
     >>> missing = Coarsening(complete, grid, lambda t, r: {"y": np.where(r, t, np.nan)})
     >>> full, seen = missing.information({"mu": 0, "psi": 0.6})

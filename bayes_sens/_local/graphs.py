@@ -75,7 +75,8 @@ def plain(expressions: Iterable[Tensor]) -> list[Tensor]:
     tensors = [x.values if isinstance(x.type, XTensorType) else x for x in expressions]
     if not any(isinstance(x.type, XTensorType) for x in ancestors(tensors)):
         return tensors
-    return list(rewrite_graph(tensors, include=("lower_xtensor",), clone=True))
+    lowered: Any = rewrite_graph(tensors, include=("lower_xtensor",), clone=True)
+    return list(lowered)
 
 
 @using_pytensor()
