@@ -108,6 +108,13 @@ def test_parameters_that_limit_each_other_are_drawn_jointly():
 
 
 @pytest.mark.usefixtures("interpreted")
+def test_a_table_s_prior_draws_allow_the_parameter_s_prior():
+    model = brd(PLEBISCITE, 11).model({"alpha_k": pm.Uniform.dist(0, 1)})
+    draws = pm.draw(model["alpha_k"], 100, random_seed=1)
+    assert 0 < draws.min() < draws.max() < 1
+
+
+@pytest.mark.usefixtures("interpreted")
 def test_do_keeps_the_limits():
     model = brd(PLEBISCITE, 12).model({"alpha_k": Normal(0, 2), "beta_k": Normal(0, 2)})
     for value, allowed in [(0.3, True), (9.0, False)]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayes_sens._engine import arrays as xp
-from bayes_sens._engine.arrays import Values
+from bayes_sens._engine.arrays import Array, Values
 from bayes_sens._engine.direct import draw_identified
 from bayes_sens._engine.prior_set import PriorSet
 from bayes_sens._engine.priors import LEAST_MASS
@@ -21,35 +21,39 @@ STARTS = 1000  # Draws among which to find a starting point.
 
 
 def _draw_within_limits(
-    problem: Problem, priors: PriorSet, values: Values, rng: np.random.Generator, count: int
+    problem: Problem, priors: PriorSet, given: Values, rng: np.random.Generator, count: int
 ) -> Values:
-    """Draw the parameters that one set of prepared ``values`` lacks, within the limits it sets.
+    """Complete one set of values with draws from the prior, kept where the limits hold.
 
-    If those hold next to none of the prior, the draws move to the nearest values allowed.
+    If they hold for next to none, the parameters move to the nearest values allowed.
     """
-    names = [name for name in problem.parameters if name not in values]
-    given = {name: values[name] for name in problem.parameters if name in values}
+    names = [name for name in priors.entries if name not in given]
     size = 2 * count
     while True:
-        eta = given | priors.draw(names, rng, size)
-        rows = np.flatnonzero(np.broadcast_to(problem._within_limits(values | eta), size))
+        values = given | priors.draw(names, rng, size)
+        rows = np.flatnonzero(np.broadcast_to(problem._within_limits(values), size))
         if len(rows) >= count or size >= count / LEAST_MASS:
-            break
+            return _kept(problem, values, rows, count)
         size = int(min(1.5 * size * count / max(len(rows), 1), count / LEAST_MASS))
+
+
+def _kept(problem: Problem, values: Values, rows: Array, count: int) -> Values:
+    """Return ``count`` of the allowed rows or, with none, confine the first ones."""
     if len(rows):
-        return xp.take(eta, np.resize(rows, count))
-    return problem._confined(values, xp.take(eta, slice(count)))
+        return xp.take(values, np.resize(rows, count))
+    values = xp.take(values, slice(count))
+    eta = {name: values[name] for name in problem.parameters}
+    return values | problem._confined(problem._prepare(values), eta)
 
 
 def draw_allowed(
-    problem: Problem, priors: PriorSet, values: Values, rng: np.random.Generator, count: int
+    problem: Problem, priors: PriorSet, given: Values, rng: np.random.Generator, count: int
 ) -> Values:
-    """Draw the parameters that one set of prepared ``values`` lacks, where complete data fit."""
-    eta = _draw_within_limits(problem, priors, values, rng, count + SPARE)
-    rows = np.flatnonzero(np.broadcast_to(problem._is_allowed(values | eta), count + SPARE))
-    if len(rows):
-        return xp.take(eta, np.resize(rows, count))
-    return problem._confined(values, xp.take(eta, slice(count)))
+    """Complete one set of values with draws from the prior, kept where complete data fit."""
+    with np.errstate(all="ignore"):
+        values = _draw_within_limits(problem, priors, given, rng, count + SPARE)
+        allowed = np.broadcast_to(problem._is_allowed(problem._prepare(values)), count + SPARE)
+        return _kept(problem, values, np.flatnonzero(allowed), count)
 
 
 def draw_from_prior(
@@ -62,8 +66,9 @@ def draw_from_prior(
     size = len(next(iter(pool.values())))
     if not problem._restricted:
         return xp.take(pool, np.arange(count) % size) | priors.draw(problem.parameters, rng, count)
-    estimates = problem._prepare(xp.batched(problem._fitted))
-    eta = _draw_within_limits(problem, priors, estimates, rng, count)
+    estimates = xp.batched(problem._fitted)
+    drawn = _draw_within_limits(problem, priors, estimates, rng, count)
+    eta = {name: np.broadcast_to(drawn[name], count) for name in problem.parameters}
     pairs = {k: v[None] for k, v in pool.items()} | {k: v[:, None] for k, v in eta.items()}
     allowed = np.broadcast_to(problem._within_limits(pairs), (count, size))
     # Weak default priors also reach impossible observed data, such as a mean beyond the outcome's

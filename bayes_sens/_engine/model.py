@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,6 +116,9 @@ class _Declarer:
     def _start(self) -> Values:
         return starting_point(self._problem, self._priors)
 
+    def _draw(self, entry: Entry, given: Values, rng: np.random.Generator, count: int) -> Array:
+        return entry.join(draw_allowed(self._problem, self._priors, given, rng, count))
+
     def variables(self, block: Block) -> Values:
         """Declare a block's identified variables."""
         values = {}
@@ -134,7 +137,8 @@ class _Declarer:
             starts_well = isinstance(prior, Fixed | WeakNormal)
             if variable.name in self._bound and not starts_well:
                 limits = (prior.low, prior.high)
-                values[variable.name] = self._restated(entry, limits, prior.draw, [], options)
+                draw = partial(self._draw, entry, {})
+                values[variable.name] = self._restated(entry, limits, draw, [], options)
             else:
                 values[variable.name] = prior.declare(variable.name, **options)
         return values
@@ -156,15 +160,13 @@ class _Declarer:
 
     def _restricted(self, entry: Entry, earlier: Values, limits: dict[str, tuple]) -> Tensor:
         """Declare parameters whose prior is cut off, not rescaled, where it is ruled out."""
-        problem = self._problem
         prior = entry.prior
         parents = {name: v for name, v in earlier.items() if name in self._bound}
 
         def draw(rng: np.random.Generator, count: int, *given: Array) -> Array:
-            values = problem._fitted | dict(zip(parents, given, strict=True))
-            with np.errstate(all="ignore"):
-                values = problem._prepare(xp.batched(values))
-                return entry.join(draw_allowed(problem, self._priors, values, rng, count))
+            # The estimates stand in for the variables that have no bearing on the limits.
+            values = self._problem._fitted | dict(zip(parents, given, strict=True))
+            return self._draw(entry, xp.batched(values), rng, count)
 
         low, high = (
             entry.join({name: limits.get(name, REAL)[end] for name in entry.names})
