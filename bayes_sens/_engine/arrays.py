@@ -26,6 +26,11 @@ INTERPRETED = Mode("py", None)  # pyright: ignore[reportArgumentType]
 """Runs a PyTensor graph without compiling it."""
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
 
+# Once glibc has freed a block this large, it keeps the pages of smaller temporaries for reuse
+# instead of faulting them in anew for every chunk. The block itself is never touched.
+# Without it, fits and bounds under logistic misclassification take half as long again.
+np.empty(2**21)
+
 
 def is_symbolic(*arguments: Any) -> bool:
     """Say whether any argument, or any item of a list among them, is a PyTensor variable."""
