@@ -11,6 +11,7 @@ from pytensor.graph.replace import clone_replace
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array
+from bayes_sens._engine.interpreter import using_pytensor
 from bayes_sens._engine.priors import as_prior
 from bayes_sens._engine.terms import REAL
 from bayes_sens._errors import (
@@ -58,8 +59,8 @@ class Coarsening:
     Examples
     --------
     >>> with pm.Model() as complete:
-    ...     pm.Normal("t", pm.Normal("mu", 0, 10), 1)
-    ...     pm.Bernoulli("r", pm.Beta("psi", 1, 1))
+    ...     t = pm.Normal("t", pm.Normal("mu", 0, 10), 1)
+    ...     r = pm.Bernoulli("r", pm.Beta("psi", 1, 1))
     >>> grid = {"t": np.linspace(-6, 6, 121), "r": [0, 1]}
     >>> missing = Coarsening(complete, grid, lambda t, r: {"y": np.where(r, t, np.nan)})
     >>> full, seen = missing.information({"mu": 0, "psi": 0.6})
@@ -168,6 +169,7 @@ class Coarsening:
             self._working.estimands, here.estimate, full, seen, n, slope=slope
         )
 
+    @using_pytensor()
     def model(self, data: Any, epsilon: Any, direction: Direction) -> pm.Model:
         """Build the PyMC model of the data under the normalised tilt f(z) exp(εu) / C.
 
@@ -192,7 +194,7 @@ class Coarsening:
         working, source = self._working, self._working.model
         if clashes := {"epsilon", "level_counts"} & set(source.named_vars):
             raise InputError(f"The tilted model needs the name {clashes.pop()!r}. Rename yours.")
-        prior = as_prior("epsilon", epsilon, (), REAL)
+        prior = as_prior("epsilon", epsilon, (), REAL, log_ratio=False)
         counts, _, here = self._fit(data)
         u, possible = self._tilt(here, direction), np.flatnonzero(here.mass > 0)
         # Level sets that hold no data are pooled, as the last class.
