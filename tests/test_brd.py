@@ -178,7 +178,8 @@ def test_the_data_restrict_alpha_k():
 )
 def test_reference_posteriors(model, names, theta, nu, allowed):
     problem = brd(PLEBISCITE, model, sensitivity=names)
-    fit = problem.fit(dict.fromkeys(names, WIDE), draws=10_000, random_seed=1)
+    one_person = {"observed_probability": pm.Dirichlet.dist(np.full(9, 1 / 9))}
+    fit = problem.fit(dict.fromkeys(names, WIDE) | one_person, draws=10_000, random_seed=1)
     for name, (mean, *limits) in {"theta": theta, "nu": nu}.items():
         draws = fit.draws(name).values
         # The reference has a Monte Carlo error of its own, under 0.0002.

@@ -161,7 +161,7 @@ def test_a_sparse_table_has_its_closed_form_posterior(counts):
     data = pd.DataFrame({"a": ["no", "yes", None], "n": counts})
     problem = bs.IncompleteTable(data, {"a": ["no", "yes"]}, {"p": {"a": "yes"}}, "n")
     draws = problem.fit({"delta_a": 0}, random_seed=1).draws("p").values
-    exact = stats.beta(counts[1] + 1 / 3, counts[0] + 1 / 3)
+    exact = stats.beta(counts[1] + 1 / 2, counts[0] + 1 / 2)
     assert stats.kstest(draws.ravel(), exact.cdf).pvalue > 0.001
 
 

@@ -18,6 +18,7 @@ from bayes_sens._tables.counts import Counts
 
 OBSERVED = "observed_probability"
 FLOOR = 1e-13  # Stands in for an empty cell, so that people can still be shared over it.
+EMPTY = 1e-9  # A fitted probability below this is zero, and has no sampling error.
 
 
 class LogRatios(Transform):
@@ -51,13 +52,20 @@ def draw_dirichlet(rng: np.random.Generator, concentration: Array, count: int) -
     return xp.softmax(logs, axis=-1)
 
 
-class OneRespondent(Prior):
-    """A Dirichlet prior that weighs as much as one person."""
+class DefaultDirichlet(Prior):
+    """A Dirichlet prior on the observed cells, from prior counts in the complete table.
 
-    def __init__(self, counts: Array) -> None:
-        self.counts, self.shape = counts, counts.shape
-        self.low, self.high = np.zeros(self.shape), np.ones(self.shape)
-        self.concentration = np.full(self.shape, 1 / len(counts))
+    The complete pattern takes those counts, and the incomplete patterns share as many again.
+    No cell has less than an even share of one person (Perks 1947).
+    """
+
+    def __init__(self, table: Counts, prior_counts: Array) -> None:
+        self.counts = table.counts
+        self.shape = table.counts.shape
+        self.low = np.zeros(self.shape)
+        self.high = np.ones(self.shape)
+        sharing = np.where((table.answers < 0).any(1), table.patterns.any(1).sum(), 1)
+        self.concentration = np.maximum(table.gather @ prior_counts / sharing, 1 / len(self.counts))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return draw_dirichlet(rng, self.concentration, count)
@@ -113,12 +121,13 @@ class Multinomial(Block):
 class Cells(Multinomial):
     """Every observed cell has its own probability.
 
-    A family that works out its own standard errors passes ``with_root=False``, which saves a
-    matrix of the size of the table squared.
+    ``prior_counts`` are the people whom the default prior puts in each complete cell. A family
+    that works out its own standard errors passes ``with_root=False``, which saves a matrix of the
+    size of the table squared.
     """
 
-    def __init__(self, table: Counts, with_root: bool = True) -> None:
-        variable = Variable(OBSERVED, OneRespondent(table.counts), "observed_cell")
+    def __init__(self, table: Counts, prior_counts: Array, with_root: bool = True) -> None:
+        variable = Variable(OBSERVED, DefaultDirichlet(table, prior_counts), "observed_cell")
         super().__init__(table, (variable,), {})
         shares = table.shares
         root = np.zeros((len(shares), 0))
@@ -130,7 +139,7 @@ class Cells(Multinomial):
         return self._solution
 
     def _concentration(self, prior: Prior) -> Array:
-        if isinstance(prior, OneRespondent):
+        if isinstance(prior, DefaultDirichlet):
             return prior.concentration
         if isinstance(prior, Stated) and prior.distribution.op.name == "dirichlet":
             return prior.distribution.arguments[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from math import prod
 from typing import Any
 
@@ -79,6 +80,16 @@ class Counts:
         """Whether anyone answered everything. If so, their cells come first."""
         return not self.patterns[0].any()
 
+    @cached_property
+    def complete_counts(self) -> Array:
+        """The people who answered everything, by complete cell."""
+        return self.counts[: self.size] if self.has_complete_cases else np.zeros(self.size)
+
+    @cached_property
+    def fully_observed(self) -> list[Any]:
+        """The variables that nobody withheld."""
+        return list(compress(self.levels, ~self.patterns.any(0)))
+
     def labels(self, answers: Array) -> list[str]:
         """Name cells by their answers, with * for one that is withheld."""
         names = [np.array([*map(str, levels), "*"]) for levels in self.levels.values()]
@@ -89,6 +100,11 @@ class Counts:
         """Return the table of other people in the same observed cells."""
         return Counts(self.levels, self.answers, counts)
 
+    def with_complete_cases(self, added: Array) -> "Counts":
+        """Return the table with more people in each complete cell."""
+        answers = np.vstack([self.answers, self.complete_answers])
+        return Counts(self.levels, answers, np.concatenate([self.counts, added]))
+
     def margin(self, variables: Sequence[Any]) -> "Counts":
         """Collapse onto some of the variables."""
         axes = [list(self.levels).index(name) for name in variables]
@@ -97,7 +113,7 @@ class Counts:
     @property
     def facts(self) -> dict[str, str]:
         """A summary for displays."""
-        complete = self.counts[(self.answers >= 0).all(1)].sum()
+        complete = self.complete_counts.sum()
         facts = {"People": f"{self.total:,.0f}, of whom {complete:,.0f} gave every answer"}
         for (name, levels), column in zip(self.levels.items(), self.answers.T, strict=True):
             absent = self.counts[column < 0].sum()
@@ -109,9 +125,7 @@ def read_counts(
     data: Any, variables: Mapping[Any, Sequence], counts: Any, missing: Iterable[Any]
 ) -> Counts:
     """Read one row per person, or rows with a column of counts."""
-    if isinstance(data, Counts):
-        return data
-    levels = _read_levels(variables)
+    levels = read_levels(variables)
     check_size("cells", prod(len(v) for v in levels.values()), MOST_CELLS, _SMALLER)
     frame = Frame(data)
     # Without counts, a blank row is a person who answered nothing.
@@ -132,7 +146,8 @@ def read_counts(
     return Counts(levels, answers, weights)
 
 
-def _read_levels(variables: Mapping[Any, Sequence]) -> dict[Any, list]:
+def read_levels(variables: Mapping[Any, Sequence]) -> dict[Any, list]:
+    """Check a mapping from columns to their levels."""
     if not isinstance(variables, Mapping) or not variables:
         raise InputError('variables must map columns to their levels: {"vote": ["yes", "no"]}.')
     result = {}

@@ -17,6 +17,7 @@ from bayes_sens._tables.base import TableProblem
 from bayes_sens._tables.counts import Counts
 from bayes_sens._tables.estimands import Summary
 from bayes_sens._tables.loglinear import LogLinear
+from bayes_sens._tables.tilted import TiltedModel
 
 MOST_CELLS = 64
 
@@ -58,24 +59,39 @@ class ModelledTable(TableProblem):
         return block.joint(values)
 
     @cached_property
-    def _profiles(self) -> dict[tuple[str, float], list[float]]:
-        return {}
+    def _at_random(self) -> TiltedModel:
+        return TiltedModel(self._table, self._summaries)
+
+    def _ignorable(self) -> TiltedModel:
+        return self._at_random
+
+    def _worst_case(self) -> Array:
+        return self._at_random._worst_case()
 
     def _limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
         block = self._likelihood
-        usual = super()._limits(point, level, interval)
         if not isinstance(block, LogLinear):
-            return usual
+            return super()._limits(point, level, interval)
         if interval == "wald" and not (block.on_boundary or block.undetermined):
-            return usual
-        limits = []
+            return super()._limits(point, level, interval)
         levels = np.broadcast_to(np.round(level, 8), len(self._summaries))
-        for (name, summary), own in zip(self._summaries.items(), levels, strict=True):
-            if (name, own) not in self._profiles:
-                self._profiles[name, own] = block.profile_limits(summary, own)
-            limits.append(self._profiles[name, own])
-        lower, upper = np.transpose(limits)[:, None] + np.zeros_like(point.estimate)
+        ends = [self._profile(name, own) for name, own in zip(self._summaries, levels, strict=True)]
+        lower, upper = np.transpose(ends)
         return np.minimum(lower, point.estimate), np.maximum(upper, point.estimate)
+
+    @cached_property
+    def _profiles(self) -> dict[tuple[str, float], list[float]]:
+        return {}
+
+    def _profile(self, name: str, level: float) -> list[float]:
+        """Return profile limits. An empty cell makes them too short, so it is also padded."""
+        if (name, level) not in self._profiles:
+            blocks: list[Any] = [self._likelihood]
+            if not self._table.complete_counts.all() and self._padded is not None:
+                blocks.append(self._padded._likelihood)
+            ends = [block.profile_limits(self._summaries[name], level) for block in blocks]
+            self._profiles[name, level] = [float(np.min(ends)), float(np.max(ends))]
+        return self._profiles[name, level]
 
     def _extras(self, eta: Values, solutions: list[Solution], point: Point) -> dict[str, Array]:
         block = self._likelihood
@@ -84,7 +100,8 @@ class ModelledTable(TableProblem):
         return super()._extras(eta, solutions, point)
 
     def _remarks(self) -> list[str]:
-        block, remarks = self._likelihood, []
+        block = self._likelihood
+        remarks = super()._remarks()
         if isinstance(block, LogLinear) and block.on_boundary:
             remarks.append(
                 "The maximum is on the boundary: a fitted probability or odds of nonresponse is "

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
@@ -13,11 +13,14 @@ from bayes_sens._engine.blocks import Solution, Variable
 from bayes_sens._engine.intervals import critical_value
 from bayes_sens._engine.newton import differentiate_finely, maximise, stencil
 from bayes_sens._engine.priors import WeakNormal
+from bayes_sens._engine.terms import POSITIVE
 from bayes_sens._tables.cells import FLOOR, Multinomial
 from bayes_sens._tables.counts import Counts
+from bayes_sens._tables.estimands import Summary
 
 CELLS, PATTERNS = "complete_case_log_ratio", "nonresponse_log_odds"
 ZERO = 1e-9  # A fitted weight below this is on the boundary.
+POLE = np.log(1e4)  # A profile that runs this far on the log scale is heading for an empty cell.
 
 
 class LogLinear(Multinomial):
@@ -174,8 +177,27 @@ class LogLinear(Multinomial):
     def solve(self, eta: Values) -> Solution:
         return self._solution
 
-    def profile_limits(self, summary: Callable[[Array], Array], level: float) -> list[float]:
+    def profile_limits(self, summary: Summary, level: float) -> list[float]:
         """Return the range of a function of the complete table over the likelihood region."""
+        if not summary.diverges or self.table.complete_counts.all():
+            return self._profile(summary, level)
+        # The region may hold a pole, so the search is on a bounded scale that is smooth there.
+        near = self._from_roots(self._modes[0][0])[0].sum(-2) + 0.5 / self.table.total
+        positive = summary.estimand.support == POSITIVE
+
+        def unbounded(table: Array) -> Array:
+            values = summary(np.maximum(table, FLOOR))
+            return np.log(values) if positive else values
+
+        centre = float(unbounded(near / near.sum()))
+        ends = self._profile(lambda t: special.expit(unbounded(t) - centre), level, least_scale=0.2)
+        ends = special.logit(ends)
+        ends = centre + np.where(np.abs(ends) > POLE, np.copysign(np.inf, ends), ends)
+        return list(np.exp(ends) if positive else ends)
+
+    def _profile(
+        self, summary: Callable[[Array], Array], level: float, least_scale: float = 1e-6
+    ) -> list[float]:
         modes, heights, _ = self._modes
         drop = critical_value(level) ** 2 / 2 / self.table.total
         size, rng = modes.shape[1], np.random.default_rng(0)
@@ -190,7 +212,7 @@ class LogLinear(Multinomial):
             return np.array([summary(self._from_roots(x)[0].sum(-2)), slack])
 
         centre = evaluate(np.zeros(size))[0]
-        scale = max(float(np.linalg.norm(slope @ centre)), 1e-3 * abs(centre[0]), 1e-6)
+        scale = max(float(np.linalg.norm(slope @ centre)), 1e-3 * abs(centre[0]), least_scale)
         rivals = np.linalg.solve(basis, (modes[heights > heights[0] - drop] - modes[0]).T).T
         rivals = rivals[np.unique(np.round([evaluate(z)[0, 0] for z in rivals], 4), True)[1]]
         limits = []

@@ -7,10 +7,9 @@ from scipy import linalg, sparse
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._tables.cells import FLOOR
+from bayes_sens._tables.cells import EMPTY, FLOOR
 from bayes_sens._tables.counts import Counts
 
-EMPTY = 1e-9  # A fitted cell below this is on the boundary, and has no sampling error.
 MOST_NEWTON_CELLS = 32
 
 

@@ -1,9 +1,11 @@
 """The number line of estimates from an incomplete table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+import numpy as np
 from matplotlib.axes import Axes
 
+from bayes_sens._engine.arrays import Array
 from bayes_sens._errors import InputError, check_choice
 from bayes_sens._tables.brd import BRDTable
 from bayes_sens._tables.incomplete import IncompleteTable
@@ -16,6 +18,7 @@ _SIMPLE = {
     "mar": "Missing at random",
     "own_answer": "Depends on own answer",
 }
+_WIDTHS = {"ignorance": 6, "uncertainty": 1.5}
 
 
 def number_line(
@@ -27,6 +30,7 @@ def number_line(
     """Place each model's estimate between the pessimistic and the optimistic bound.
 
     These are Figs 1 to 4 of Molenberghs, Kenward and Goetghebeur (2001), with a line per model.
+    An arrow marks an infinite value.
 
     Parameters
     ----------
@@ -47,29 +51,38 @@ def number_line(
     problems = problems if isinstance(problems, list) else [problems]
     if not problems or not all(isinstance(p, IncompleteTable | BRDTable) for p in problems):
         raise InputError("number_line takes an IncompleteTable, a BRDTable, or a list of them.")
-    points, spans = {}, {}
+    points = {}
+    spans = {}
+    worst = None
     for problem in problems:
         check_choice("estimand", estimand, problem.estimands)
         if isinstance(problem, IncompleteTable):
             simple = problem.simple_estimates()[estimand]
             points |= {label: simple[row] for row, label in _SIMPLE.items() if row in simple}
+            worst = worst or [simple["least"], simple["greatest"]]
             continue
         for model in range(1, 10):
-            fitted = problem.with_model(model)._point({}).estimate[0]
-            points[f"BRD{model}"] = fitted[list(problem.estimands).index(estimand)]
+            fitted = problem.with_model(model).estimate(interval="wald")
+            points[f"BRD{model}"] = fitted.loc[estimand, "estimate"]
         for model in (10, 11, 12):
-            spans[f"Model {model}"] = problem.with_model(model).bounds().loc[estimand]
+            bounds = problem.with_model(model).bounds().loc[estimand]
+            spans[f"Model {model}"] = bounds[["lower", "upper"]]
+        worst = worst or list(spans["Model 12"].reindex(["worst_case"]).to_numpy()[0])
 
+    shown = [span.loc[list(_WIDTHS)].to_numpy().ravel() for span in spans.values()]
+    edges = _edges(np.hstack([*points.values(), *shown, worst or [], *(marks or {}).values()]))
     ax = axes(ax, (6.8, 1.5 + 0.25 * (len(points) + len(spans))))
     ax.plot(list(points.values()), range(len(points)), "o", color=COLOURS["ignorable"], ms=5)
+    for row, value in enumerate(points.values()):
+        _mark_infinite(ax, [value], row, edges, COLOURS["ignorable"])
     for row, (label, bounds) in enumerate(spans.items(), len(points)):
-        for method, width in (("ignorance", 6), ("uncertainty", 1.5)):
+        for method, width in _WIDTHS.items():
             legend = f"Interval of {method}" if label == "Model 10" else ""
-            lower, upper = bounds.loc[method, ["lower", "upper"]]
-            ax.hlines(row, lower, upper, COLOURS["bounds"], lw=width, label=legend)
-    worst = problems[0]._worst_case()[:, list(problems[0].estimands).index(estimand)]
-    for end, label in zip(worst, ("Worst-case bounds", None), strict=True):
-        ax.axvline(end, color="0.4", ls="--", lw=1, label=label)
+            ends = bounds.loc[method].to_numpy()
+            ax.hlines(row, *np.clip(ends, *edges), COLOURS["bounds"], lw=width, label=legend)
+            _mark_infinite(ax, ends, row, edges, COLOURS["bounds"])
+    for i, end in enumerate(end for end in worst or () if np.isfinite(end)):
+        ax.axvline(end, color="0.4", ls="--", lw=1, label=None if i else "Worst-case bounds")
     for i, (label, value) in enumerate((marks or {}).items()):
         style = ("-", ":", "-.")[i % 3]
         ax.axvline(value, color=COLOURS["posterior"], ls=style, lw=1.2, label=plain(label))
@@ -80,3 +93,17 @@ def number_line(
     ax.set_xlabel(plain(estimand))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize="small")
     return ax
+
+
+def _edges(values: Array) -> tuple[float, float]:
+    """Return where to draw minus and plus infinity: a little beyond every finite value."""
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    room = 0.15 * (np.ptp(finite) or 1.0)
+    return finite.min() - room, finite.max() + room
+
+
+def _mark_infinite(
+    ax: Axes, values: Iterable[float], row: int, edges: tuple[float, float], colour: str
+) -> None:
+    for value in filter(np.isinf, values):
+        ax.plot(np.clip(value, *edges), row, ">" if value > 0 else "<", color=colour, ms=9)
