@@ -15,6 +15,7 @@ import xarray as xr
 from bayes_sens._engine import arguments
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
+from bayes_sens._engine.blocks import standard_errors
 from bayes_sens._engine.bounds import Region
 from bayes_sens._engine.prior_set import Priors, PriorSet
 from bayes_sens._engine.problem import Problem
@@ -23,7 +24,7 @@ from bayes_sens._engine.terms import REAL, UNIT, Parameter, Point, stored_name
 from bayes_sens._errors import InputError, listing
 from bayes_sens._local.family import LocalMisspecification
 from bayes_sens._results.table import Table
-from bayes_sens._tables.cells import EMPTY, Cells, Multinomial
+from bayes_sens._tables.cells import EMPTY, FLOOR, Cells, Multinomial
 from bayes_sens._tables.counts import Counts
 from bayes_sens._tables.estimands import Summary, prior_counts
 from bayes_sens._tables.limits import SLOPES, table_limits, variance_slopes
@@ -166,13 +167,15 @@ class TableProblem(Problem):
         empty = self._empty_cells(eta)
         if empty.any():
             complete, root = self._estimate_and_root(eta, empty)
-            found = [summary.limit(np.where(empty, 0.0, complete)) for summary in summaries]
+            complete = np.where(empty, 0.0, complete)
+            found = [summary.limit(complete) for summary in summaries]
             estimate, indeterminate = (np.column_stack(part) for part in zip(*found, strict=True))
-            unbounded = np.isinf(estimate) | indeterminate & [s.diverges for s in summaries]
+            se = standard_errors(root)
+            se[se < 10 * FLOOR] = 0.0
+            se[np.isinf(estimate) | indeterminate & [s.diverges for s in summaries]] = np.inf
         else:
             estimate, root = self._linearise(eta, solutions)
-            unbounded = False
-        se = np.where(unbounded, np.inf, np.sqrt(np.einsum("ber,ber->be", root, root)))
+            se = standard_errors(root)
         loglik = np.zeros(len(estimate)) + np.sum(solutions[0].loglik or 0)
         for name, parameter in self._parameters.items():
             outside = (eta[name] < parameter.range[0]) | (eta[name] > parameter.range[1])

@@ -32,7 +32,8 @@ from bayes_sens._tables.loglinear import LogLinear
 
 # Each log odds ratio: the variable that goes missing, and the answer on which that depends.
 AXES = {"alpha_j": (0, 0), "alpha_k": (0, 1), "beta_j": (1, 0), "beta_k": (1, 1)}
-OWN, CROSS = ("alpha_j", "beta_k"), ("alpha_k", "beta_j")  # By the variable that goes missing.
+OWN = ("alpha_j", "beta_k")  # By the variable that goes missing.
+CROSS = ("alpha_k", "beta_j")
 TERMS = {
     1: (),
     2: ("beta_j",),
@@ -81,7 +82,8 @@ class BRDModel(ModelledTable):
         return next(model for model, terms in TERMS.items() if terms == left)
 
     def _in_words(self) -> str:
-        names, clauses = list(self._table.levels), []
+        names = list(self._table.levels)
+        clauses = []
         for side, name in enumerate(names):
             drivers = [names[AXES[t][1]] for t in TERMS[self._null_model] if AXES[t][0] == side]
             answer = f"the answer on {drivers[0]} only" if drivers else "neither answer"

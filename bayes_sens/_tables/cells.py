@@ -24,10 +24,12 @@ EMPTY = 1e-9  # A fitted probability below this is zero, and has no sampling err
 class LogRatios(Transform):
     """Log ratios to the fullest cell, so that nearly empty cells do not disturb the others."""
 
-    name, ndim_supp = "logratio", 1  # PyMC takes a transform's name to hold no underscore.
+    name = "logratio"  # PyMC takes a transform's name to hold no underscore.
+    ndim_supp = 1
 
     def __init__(self, reference: int, size: int) -> None:
-        self.reference, self.size = reference, size
+        self.reference = reference
+        self.size = size
         self.others = np.delete(np.arange(size), reference)
 
     def _logits(self, value: Tensor) -> Tensor:
@@ -46,7 +48,8 @@ class LogRatios(Transform):
 
 def draw_dirichlet(rng: np.random.Generator, concentration: Array, count: int) -> Array:
     """Draw in logs, since gamma variates with a tiny shape underflow."""
-    size, tiny = (count, len(concentration)), concentration < 1
+    size = (count, len(concentration))
+    tiny = concentration < 1
     logs = np.log(rng.standard_gamma(concentration + tiny, size))
     logs[:, tiny] -= rng.standard_exponential((count, tiny.sum())) / concentration[tiny]
     return xp.softmax(logs, axis=-1)
@@ -85,7 +88,8 @@ class Multinomial(Block):
     """The likelihood of the observed counts, given a formula for their probabilities."""
 
     def __init__(self, table: Counts, variables: tuple[Variable, ...], coords: dict) -> None:
-        self.table, self.variables = table, variables
+        self.table = table
+        self.variables = variables
         self.coords = coords | {"observed_cell": table.labels(table.answers)}
         self.saturated_loglik = float(special.xlogy(table.counts, table.shares).sum())
 

@@ -33,16 +33,26 @@ class Counts:
         Each observed cell's level numbers, -1 where withheld: (observed cell, variable).
     counts : array
         The people in each observed cell.
+    reading : dict, optional
+        What displays should say about how the rows were read.
     """
 
-    def __init__(self, levels: dict[Any, list], answers: Array, counts: Array) -> None:
+    def __init__(
+        self,
+        levels: dict[Any, list],
+        answers: Array,
+        counts: Array,
+        reading: dict[str, str] | None = None,
+    ) -> None:
         self.levels = levels
+        self._reading = reading or {}
         self.shape = tuple(len(v) for v in levels.values())
         self.size = prod(self.shape)
         padded = tuple(size + 1 for size in self.shape)
         keys, inverse = np.unique(np.ravel_multi_index(tuple(answers.T + 1), padded), False, True)
         totals = np.bincount(inverse, counts)
-        keys, totals = keys[totals > 0], totals[totals > 0]
+        keys = keys[totals > 0]
+        totals = totals[totals > 0]
         self.patterns = np.unique(np.transpose(np.unravel_index(keys, padded)) == 0, axis=0)
         links = len(self.patterns) * self.size
         check_size("pairs of a cell and a pattern of nonresponse", links, MOST_LINKS, _SMALLER)
@@ -118,7 +128,7 @@ class Counts:
         for (name, levels), column in zip(self.levels.items(), self.answers.T, strict=True):
             absent = self.counts[column < 0].sum()
             facts[f"Variable {name}"] = f"{', '.join(map(str, levels))}; missing for {absent:,.0f}"
-        return facts
+        return facts | self._reading
 
 
 def read_counts(
@@ -143,7 +153,7 @@ def read_counts(
         raise InputError(
             f"Nothing is observed on {listing(silent)}: nobody answered. Leave it out of variables."
         )
-    return Counts(levels, answers, weights)
+    return Counts(levels, answers, weights, frame.facts)
 
 
 def read_levels(variables: Mapping[Any, Sequence]) -> dict[Any, list]:

@@ -231,8 +231,10 @@ def worst_case(summary: Summary, table: Counts, anchor: Array) -> list[float]:
     Each Frank-Wolfe step moves towards putting every observed cell's people where the gradient is
     highest. One step is exact for a probability; other functions start from several tables.
     """
-    gather, rng = table.gather, np.random.default_rng(0)
-    starts, sizes = gather.indptr[:-1], np.diff(gather.indptr)
+    gather = table.gather
+    rng = np.random.default_rng(0)
+    starts = gather.indptr[:-1]
+    sizes = np.diff(gather.indptr)
 
     def vertex(preference: Array) -> Array:
         linked = np.nan_to_num(preference)[gather.indices]

@@ -35,10 +35,12 @@ class ModelledTable(TableProblem):
             saturated model with its ``df`` and ``p_value``; ``aic``; and whether the maximum is
             on the ``boundary``, where the p-value is only a guide.
         """
-        block, free = self._likelihood, len(self._table.counts) - 1
+        block = self._likelihood
+        free = len(self._table.counts) - 1
         loglik = float(np.sum(block.solve({}).loglik or 0))
         parameters = block.free_parameters if isinstance(block, LogLinear) else free
-        deviance, df = max(2 * (block.saturated_loglik - loglik), 0.0), max(free - parameters, 0)
+        deviance = max(2 * (block.saturated_loglik - loglik), 0.0)
+        df = max(free - parameters, 0)
         return pd.Series(
             {
                 "loglik": loglik,

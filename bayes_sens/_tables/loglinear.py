@@ -18,7 +18,8 @@ from bayes_sens._tables.cells import FLOOR, Multinomial
 from bayes_sens._tables.counts import Counts
 from bayes_sens._tables.estimands import Summary
 
-CELLS, PATTERNS = "complete_case_log_ratio", "nonresponse_log_odds"
+CELLS = "complete_case_log_ratio"
+PATTERNS = "nonresponse_log_odds"
 ZERO = 1e-9  # A fitted weight below this is on the boundary.
 POLE = np.log(1e4)  # A profile that runs this far on the log scale is heading for an empty cell.
 
@@ -65,7 +66,8 @@ class LogLinear(Multinomial):
             (np.ones(self.cost), (table.seen_as.ravel(), np.arange(self.cost)))
         )
         sizes = [table.size, *(table.shape[axis] for _, axis in self.drivers.values())]
-        self._cuts, self._bases = np.cumsum(sizes), [self._reference, *[0] * len(self.drivers)]
+        self._cuts = np.cumsum(sizes)
+        self._bases = [self._reference, *[0] * len(self.drivers)]
         self.free_parameters = sum(variable.size for variable in variables)
 
     def _joint(self, simplexes: list[Tensor], effects: Tensor) -> Tensor:
@@ -106,7 +108,8 @@ class LogLinear(Multinomial):
     def _height(self, x: Array, _: object = None) -> Array:
         """Return the log likelihood per person, below the saturated one, less the penalty."""
         joint, penalty = self._from_roots(x)
-        filled, shares = self.table.counts > 0, self.table.shares
+        filled = self.table.counts > 0
+        shares = self.table.shares
         return (
             np.log(self._seen(joint)[..., filled] / shares[filled] + 1e-300) @ shares[filled]
             - penalty
@@ -115,7 +118,8 @@ class LogLinear(Multinomial):
     @cached_property
     def _modes(self) -> tuple[Array, Array, Array]:
         """Climb from equal weights and from near each face; return the modes, best first."""
-        table, rng = self.table, np.random.default_rng(0)
+        table = self.table
+        rng = np.random.default_rng(0)
         complete = table.counts[: table.size] + 0.5
         sizes = np.add.reduceat(table.counts, table.seen_as[:, 0])
         effects = np.linalg.lstsq(self._effects, np.log(sizes / sizes[0]))[0]
@@ -159,10 +163,12 @@ class LogLinear(Multinomial):
 
     @cached_property
     def _solution(self) -> Solution:
-        x, root = self._modes[0][0], self._error_root
+        x = self._modes[0][0]
+        root = self._error_root
         *roots, effects = np.split(x, self._cuts)
         *errors, effect_errors = np.split(root, self._cuts)
-        centres, slopes = [], []
+        centres = []
+        slopes = []
         for own, error, base in zip(roots, errors, self._bases, strict=True):
             inside = own**2 >= ZERO
             logs = np.log(np.where(inside, own**2, FLOOR))
@@ -200,9 +206,11 @@ class LogLinear(Multinomial):
     ) -> list[float]:
         modes, heights, _ = self._modes
         drop = critical_value(level) ** 2 / 2 / self.table.total
-        size, rng = modes.shape[1], np.random.default_rng(0)
+        size = modes.shape[1]
+        rng = np.random.default_rng(0)
         around = stencil(size, 1e-5, mixed=False)
-        offsets, slope = around.offsets, around.gradient(np.eye(len(around.offsets)))
+        offsets = around.offsets
+        slope = around.gradient(np.eye(len(around.offsets)))
         curvature, axes = np.linalg.eigh(-self._modes[2][0])
         basis = axes * np.sqrt(np.minimum(2 * drop / np.maximum(curvature, 1e-12), 0.25))
 
@@ -254,7 +262,8 @@ def _furthest(evaluate: Callable, slope: Array, start: Array, weight: float) -> 
 def _pattern_effects(table: Counts) -> tuple[Array, list[str]]:
     """Return the main and pairwise effects of nonresponse that the patterns can tell apart."""
     names = [str(name) for name in table.levels]
-    columns, labels = np.zeros((len(table.patterns), 0)), []
+    columns = np.zeros((len(table.patterns), 0))
+    labels = []
     for size in (1, 2):
         for axes in combinations(range(len(names)), size):
             wider = np.column_stack([columns, table.patterns[:, axes].all(1)])

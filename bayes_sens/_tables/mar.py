@@ -82,7 +82,8 @@ class MarFit:
     @cached_property
     def _information(self) -> tuple:
         """Factor the observed information about the log probabilities of the cells not empty."""
-        table, p = self.table, self.probabilities
+        table = self.table
+        p = self.probabilities
         active = p > EMPTY
         # Dividing by each cell's root puts the eigenvalues between 0 and 1.
         scaled = sparse.diags_array(1 / (table.gather @ p)) @ table.gather[:, active]
@@ -97,7 +98,8 @@ class MarFit:
         ``complete`` is the table shared out by ``weights``, a tilt of the fit, and ``gradient``
         is a function's. The counts act directly, and through the fit by implicit differentiation.
         """
-        table, (active, scaled, factor) = self.table, self._information
+        table = self.table
+        (active, scaled, factor) = self._information
         totals = xp.sparse_dot(table.gather, weights)
         direct = xp.sparse_dot(table.gather, weights * gradient) / totals
         pull = complete * gradient - weights * xp.sparse_dot(

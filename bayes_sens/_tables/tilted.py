@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,18 @@ class TiltedModel(TableProblem):
         gradients = np.array([summary.gradient(p) for summary in self._summaries.values()])
         root = (gradients - (gradients @ p)[:, None]) * np.sqrt(p / self._rows)
         return root @ root.T, self._null_covariance()
+
+    def _remarks(self) -> list[str]:
+        table = self._table
+        remarks = super()._remarks()
+        for label, cells in self._groups().items():
+            answers = table.answers[(table.gather @ cells > 0) & (table.counts > 0)]
+            remarks += [
+                f"Nobody{label} answered {name}. Missing at random shares them evenly, as a "
+                "convention: rely on the bounds."
+                for name in compress(table.levels, (answers < 0).all(0))
+            ]
+        return remarks
 
     def _like(self, table: Counts) -> TiltedModel:
         return TiltedModel(table, self._summaries, self._ordered, self._by)
