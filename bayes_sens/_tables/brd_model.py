@@ -32,7 +32,8 @@ from bayes_sens._tables.loglinear import LogLinear
 
 # Each log odds ratio: the variable that goes missing, and the answer on which that depends.
 AXES = {"alpha_j": (0, 0), "alpha_k": (0, 1), "beta_j": (1, 0), "beta_k": (1, 1)}
-OWN = ("alpha_j", "beta_k")  # By the variable that goes missing.
+# By the variable that goes missing: dependence on its own answer, and on the other one.
+OWN = ("alpha_j", "beta_k")
 CROSS = ("alpha_k", "beta_j")
 TERMS = {
     1: (),

@@ -99,7 +99,7 @@ class MarFit:
         is a function's. The counts act directly, and through the fit by implicit differentiation.
         """
         table = self.table
-        (active, scaled, factor) = self._information
+        active, scaled, factor = self._information
         totals = xp.sparse_dot(table.gather, weights)
         direct = xp.sparse_dot(table.gather, weights * gradient) / totals
         pull = complete * gradient - weights * xp.sparse_dot(
