@@ -174,8 +174,10 @@ def test_a_sparse_table_gives_probabilities_or_hands_over(model):
         draws = problem.fit(priors, sampler="direct", random_seed=1).draws("theta")
     assert ((draws >= 0) & (draws <= 1)).all()
     if not doubts:
-        runs = [tempered(problem, priors, seed)["theta"].mean() for seed in range(RUNS)]
-        error = np.hypot(np.std(runs, ddof=1) / np.sqrt(RUNS), mcse(draws))
+        # Runs with exact draws are cheap but keep few of them, so more are taken.
+        count = 60 if model > 9 else RUNS
+        runs = [tempered(problem, priors, seed)["theta"].mean() for seed in range(count)]
+        error = np.hypot(np.std(runs, ddof=1) / np.sqrt(count), mcse(draws))
         assert abs(float(draws.mean()) - np.mean(runs)) < 4.5 * error
 
 

@@ -1,6 +1,7 @@
 """The number line of estimates from an incomplete table."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -53,7 +54,7 @@ def number_line(
         raise InputError("number_line takes an IncompleteTable, a BRDTable, or a list of them.")
     points = {}
     spans = {}
-    worst = None
+    worst: list[Any] = []
     for problem in problems:
         check_choice("estimand", estimand, problem.estimands)
         if isinstance(problem, IncompleteTable):
@@ -70,7 +71,7 @@ def number_line(
         worst = worst or list(spans["Model 12"].reindex(["worst_case"]).to_numpy()[0])
 
     shown = [span.loc[list(_WIDTHS)].to_numpy().ravel() for span in spans.values()]
-    edges = _edges(np.hstack([*points.values(), *shown, worst or [], *(marks or {}).values()]))
+    edges = _edges(np.hstack([*points.values(), *shown, worst, *(marks or {}).values()]))
     ax = axes(ax, (6.8, 1.5 + 0.25 * (len(points) + len(spans))))
     ax.plot(list(points.values()), range(len(points)), "o", color=COLOURS["ignorable"], ms=5)
     for row, value in enumerate(points.values()):
@@ -79,9 +80,10 @@ def number_line(
         for method, width in _WIDTHS.items():
             legend = f"Interval of {method}" if label == "Model 10" else ""
             ends = bounds.loc[method].to_numpy()
-            ax.hlines(row, *np.clip(ends, *edges), COLOURS["bounds"], lw=width, label=legend)
+            lower, upper = np.clip(ends, *edges)
+            ax.hlines(row, lower, upper, COLOURS["bounds"], lw=width, label=legend)
             _mark_infinite(ax, ends, row, edges, COLOURS["bounds"])
-    for i, end in enumerate(end for end in worst or () if np.isfinite(end)):
+    for i, end in enumerate(filter(np.isfinite, worst)):
         ax.axvline(end, color="0.4", ls="--", lw=1, label=None if i else "Worst-case bounds")
     for i, (label, value) in enumerate((marks or {}).items()):
         style = ("-", ":", "-.")[i % 3]
