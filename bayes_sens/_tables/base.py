@@ -128,19 +128,22 @@ class TableProblem(Problem):
         quantities = {name: summary(complete) for name, summary in self._summaries.items()}
         return quantities | {"complete_table": xp.split_last(complete, self._table.shape)}
 
-    def _left_empty(self, eta: Values) -> Array:
-        """Say which cells have no complete case and, at ``eta``, next to none of the others."""
-        unseen = self._table.complete_counts == 0
-        if not unseen.any():
-            return unseen
+    def _with_zeros(self, eta: Values) -> Array:
+        """Return the complete table, zero where it has no complete case and next to nobody else."""
         fitted = self._prepare(self._fitted)
         with np.errstate(all="ignore"):
             complete = self._complete(fitted | self._confined(fitted, eta))
-        return unseen & (complete < max(EMPTY, NOBODY / self._rows))
+        unseen = self._table.complete_counts == 0
+        return np.where(unseen & (complete < max(EMPTY, NOBODY / self._rows)), 0.0, complete)
+
+    @cached_property
+    def _null_table(self) -> Array:
+        return self._with_zeros(dict.fromkeys(self._parameters, np.float64(0)))
 
     @cached_property
     def _empty_at_null(self) -> Array:
-        return self._left_empty(dict.fromkeys(self._parameters, np.float64(0)))
+        unseen = self._table.complete_counts == 0
+        return self._null_table == 0 if unseen.any() else unseen
 
     def _empty_cells(self, eta: Values) -> Array:
         """Say which complete cells hold nobody. No finite unrestricted parameter changes that."""
@@ -152,7 +155,7 @@ class TableProblem(Problem):
                 deciding[name] = (np.abs(eta[name]) >= p.reach) * np.sign(eta[name]) * 1.5 * p.reach
         if not any(values.any() for values in deciding.values()):
             return self._empty_at_null
-        return self._left_empty(deciding)
+        return self._with_zeros(deciding) == 0
 
     def _estimate_and_root(self, eta: Values, empty: Array) -> tuple[Array, Array]:
         """Return the complete tables, and a root (batch, estimand, rank) of the covariance."""
@@ -245,17 +248,12 @@ class TableProblem(Problem):
         return PriorSet({} if priors is None else priors, self.parameters, self._variables)
 
     def _remarks(self) -> list[str]:
-        if self._table.complete_counts.all() or not any(
-            s.diverges for s in self._summaries.values()
-        ):
-            return []
-        usual = self._ignorable()
-        point = usual._point(usual._nulls(1))
-        undefined = np.isinf(point.se[0]) & np.isfinite(point.estimate[0])
         return [
-            f"Empty cells make {name} 0/0 under missing at random. Its estimate there is only a "
-            "convention, and its interval is unbounded."
-            for name in compress(self._estimands, undefined)
+            f"Empty cells make {name} 0/0. Its estimate is only a convention, and its interval is "
+            "unbounded."
+            for name, summary in self._summaries.items()
+            if summary.diverges and self._empty_at_null.any()
+            if summary.limit(self._null_table[None])[1][0]
         ]
 
     def _groups(self) -> dict[str, Array]:
