@@ -18,15 +18,18 @@ from bayes_sens._tables.counts import Counts
 
 OBSERVED = "observed_probability"
 FLOOR = 1e-13  # Stands in for an empty cell, so that people can still be shared over it.
+EMPTY = 1e-9  # A fitted probability below this is zero, and has no sampling error.
 
 
 class LogRatios(Transform):
     """Log ratios to the fullest cell, so that nearly empty cells do not disturb the others."""
 
-    name, ndim_supp = "logratio", 1  # PyMC takes a transform's name to hold no underscore.
+    name = "logratio"  # PyMC takes a transform's name to hold no underscore.
+    ndim_supp = 1
 
     def __init__(self, reference: int, size: int) -> None:
-        self.reference, self.size = reference, size
+        self.reference = reference
+        self.size = size
         self.others = np.delete(np.arange(size), reference)
 
     def _logits(self, value: Tensor) -> Tensor:
@@ -45,19 +48,27 @@ class LogRatios(Transform):
 
 def draw_dirichlet(rng: np.random.Generator, concentration: Array, count: int) -> Array:
     """Draw in logs, since gamma variates with a tiny shape underflow."""
-    size, tiny = (count, len(concentration)), concentration < 1
+    size = (count, len(concentration))
+    tiny = concentration < 1
     logs = np.log(rng.standard_gamma(concentration + tiny, size))
     logs[:, tiny] -= rng.standard_exponential((count, tiny.sum())) / concentration[tiny]
     return xp.softmax(logs, axis=-1)
 
 
-class OneRespondent(Prior):
-    """A Dirichlet prior that weighs as much as one person."""
+class DefaultDirichlet(Prior):
+    """A Dirichlet prior on the observed cells, from prior counts in the complete table.
 
-    def __init__(self, counts: Array) -> None:
-        self.counts, self.shape = counts, counts.shape
-        self.low, self.high = np.zeros(self.shape), np.ones(self.shape)
-        self.concentration = np.full(self.shape, 1 / len(counts))
+    The complete pattern takes those counts, and the incomplete patterns share as many again.
+    No cell has less than an even share of one person (Perks 1947).
+    """
+
+    def __init__(self, table: Counts, prior_counts: Array) -> None:
+        self.counts = table.counts
+        self.shape = table.counts.shape
+        self.low = np.zeros(self.shape)
+        self.high = np.ones(self.shape)
+        sharing = np.where((table.answers < 0).any(1), table.patterns.any(1).sum(), 1)
+        self.concentration = np.maximum(table.gather @ prior_counts / sharing, 1 / len(self.counts))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return draw_dirichlet(rng, self.concentration, count)
@@ -77,7 +88,8 @@ class Multinomial(Block):
     """The likelihood of the observed counts, given a formula for their probabilities."""
 
     def __init__(self, table: Counts, variables: tuple[Variable, ...], coords: dict) -> None:
-        self.table, self.variables = table, variables
+        self.table = table
+        self.variables = variables
         self.coords = coords | {"observed_cell": table.labels(table.answers)}
         self.saturated_loglik = float(special.xlogy(table.counts, table.shares).sum())
 
@@ -113,12 +125,13 @@ class Multinomial(Block):
 class Cells(Multinomial):
     """Every observed cell has its own probability.
 
-    A family that works out its own standard errors passes ``with_root=False``, which saves a
-    matrix of the size of the table squared.
+    ``prior_counts`` are the people whom the default prior puts in each complete cell. A family
+    that works out its own standard errors passes ``with_root=False``, which saves a matrix of the
+    size of the table squared.
     """
 
-    def __init__(self, table: Counts, with_root: bool = True) -> None:
-        variable = Variable(OBSERVED, OneRespondent(table.counts), "observed_cell")
+    def __init__(self, table: Counts, prior_counts: Array, with_root: bool = True) -> None:
+        variable = Variable(OBSERVED, DefaultDirichlet(table, prior_counts), "observed_cell")
         super().__init__(table, (variable,), {})
         shares = table.shares
         root = np.zeros((len(shares), 0))
@@ -130,7 +143,7 @@ class Cells(Multinomial):
         return self._solution
 
     def _concentration(self, prior: Prior) -> Array:
-        if isinstance(prior, OneRespondent):
+        if isinstance(prior, DefaultDirichlet):
             return prior.concentration
         if isinstance(prior, Stated) and prior.distribution.op.name == "dirichlet":
             return prior.distribution.arguments[0]

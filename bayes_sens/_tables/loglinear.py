@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import optimize, sparse, special
 
 from bayes_sens._engine import arrays as xp
 from bayes_sens._engine.arrays import Array, Tensor, Values
@@ -13,11 +13,15 @@ from bayes_sens._engine.blocks import Solution, Variable
 from bayes_sens._engine.intervals import critical_value
 from bayes_sens._engine.newton import differentiate_finely, maximise, stencil
 from bayes_sens._engine.priors import WeakNormal
+from bayes_sens._engine.terms import POSITIVE
 from bayes_sens._tables.cells import FLOOR, Multinomial
 from bayes_sens._tables.counts import Counts
+from bayes_sens._tables.estimands import Summary
 
-CELLS, PATTERNS = "complete_case_log_ratio", "nonresponse_log_odds"
+CELLS = "complete_case_log_ratio"
+PATTERNS = "nonresponse_log_odds"
 ZERO = 1e-9  # A fitted weight below this is on the boundary.
+POLE = np.log(1e4)  # A profile that runs this far on the log scale is heading for an empty cell.
 
 
 class LogLinear(Multinomial):
@@ -62,7 +66,8 @@ class LogLinear(Multinomial):
             (np.ones(self.cost), (table.seen_as.ravel(), np.arange(self.cost)))
         )
         sizes = [table.size, *(table.shape[axis] for _, axis in self.drivers.values())]
-        self._cuts, self._bases = np.cumsum(sizes), [self._reference, *[0] * len(self.drivers)]
+        self._cuts = np.cumsum(sizes)
+        self._bases = [self._reference, *[0] * len(self.drivers)]
         self.free_parameters = sum(variable.size for variable in variables)
 
     def _joint(self, simplexes: list[Tensor], effects: Tensor) -> Tensor:
@@ -103,7 +108,8 @@ class LogLinear(Multinomial):
     def _height(self, x: Array, _: object = None) -> Array:
         """Return the log likelihood per person, below the saturated one, less the penalty."""
         joint, penalty = self._from_roots(x)
-        filled, shares = self.table.counts > 0, self.table.shares
+        filled = self.table.counts > 0
+        shares = self.table.shares
         return (
             np.log(self._seen(joint)[..., filled] / shares[filled] + 1e-300) @ shares[filled]
             - penalty
@@ -112,7 +118,8 @@ class LogLinear(Multinomial):
     @cached_property
     def _modes(self) -> tuple[Array, Array, Array]:
         """Climb from equal weights and from near each face; return the modes, best first."""
-        table, rng = self.table, np.random.default_rng(0)
+        table = self.table
+        rng = np.random.default_rng(0)
         complete = table.counts[: table.size] + 0.5
         sizes = np.add.reduceat(table.counts, table.seen_as[:, 0])
         effects = np.linalg.lstsq(self._effects, np.log(sizes / sizes[0]))[0]
@@ -156,10 +163,12 @@ class LogLinear(Multinomial):
 
     @cached_property
     def _solution(self) -> Solution:
-        x, root = self._modes[0][0], self._error_root
+        x = self._modes[0][0]
+        root = self._error_root
         *roots, effects = np.split(x, self._cuts)
         *errors, effect_errors = np.split(root, self._cuts)
-        centres, slopes = [], []
+        centres = []
+        slopes = []
         for own, error, base in zip(roots, errors, self._bases, strict=True):
             inside = own**2 >= ZERO
             logs = np.log(np.where(inside, own**2, FLOOR))
@@ -174,13 +183,34 @@ class LogLinear(Multinomial):
     def solve(self, eta: Values) -> Solution:
         return self._solution
 
-    def profile_limits(self, summary: Callable[[Array], Array], level: float) -> list[float]:
+    def profile_limits(self, summary: Summary, level: float) -> list[float]:
         """Return the range of a function of the complete table over the likelihood region."""
+        if not summary.diverges or self.table.complete_counts.all():
+            return self._profile(summary, level)
+        # The region may hold a pole, so the search is on a bounded scale that is smooth there.
+        near = self._from_roots(self._modes[0][0])[0].sum(-2) + 0.5 / self.table.total
+        positive = summary.estimand.support == POSITIVE
+
+        def unbounded(table: Array) -> Array:
+            values = summary(np.maximum(table, FLOOR))
+            return np.log(values) if positive else values
+
+        centre = float(unbounded(near / near.sum()))
+        ends = self._profile(lambda t: special.expit(unbounded(t) - centre), level, least_scale=0.2)
+        ends = special.logit(ends)
+        ends = centre + np.where(np.abs(ends) > POLE, np.copysign(np.inf, ends), ends)
+        return list(np.exp(ends) if positive else ends)
+
+    def _profile(
+        self, summary: Callable[[Array], Array], level: float, least_scale: float = 1e-6
+    ) -> list[float]:
         modes, heights, _ = self._modes
         drop = critical_value(level) ** 2 / 2 / self.table.total
-        size, rng = modes.shape[1], np.random.default_rng(0)
+        size = modes.shape[1]
+        rng = np.random.default_rng(0)
         around = stencil(size, 1e-5, mixed=False)
-        offsets, slope = around.offsets, around.gradient(np.eye(len(around.offsets)))
+        offsets = around.offsets
+        slope = around.gradient(np.eye(len(around.offsets)))
         curvature, axes = np.linalg.eigh(-self._modes[2][0])
         basis = axes * np.sqrt(np.minimum(2 * drop / np.maximum(curvature, 1e-12), 0.25))
 
@@ -190,7 +220,7 @@ class LogLinear(Multinomial):
             return np.array([summary(self._from_roots(x)[0].sum(-2)), slack])
 
         centre = evaluate(np.zeros(size))[0]
-        scale = max(float(np.linalg.norm(slope @ centre)), 1e-3 * abs(centre[0]), 1e-6)
+        scale = max(float(np.linalg.norm(slope @ centre)), 1e-3 * abs(centre[0]), least_scale)
         rivals = np.linalg.solve(basis, (modes[heights > heights[0] - drop] - modes[0]).T).T
         rivals = rivals[np.unique(np.round([evaluate(z)[0, 0] for z in rivals], 4), True)[1]]
         limits = []
@@ -232,7 +262,8 @@ def _furthest(evaluate: Callable, slope: Array, start: Array, weight: float) -> 
 def _pattern_effects(table: Counts) -> tuple[Array, list[str]]:
     """Return the main and pairwise effects of nonresponse that the patterns can tell apart."""
     names = [str(name) for name in table.levels]
-    columns, labels = np.zeros((len(table.patterns), 0)), []
+    columns = np.zeros((len(table.patterns), 0))
+    labels = []
     for size in (1, 2):
         for axes in combinations(range(len(names)), size):
             wider = np.column_stack([columns, table.patterns[:, axes].all(1)])
