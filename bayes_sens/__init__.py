@@ -5,24 +5,24 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from bayes_sens import datasets, local, meta, prior
+from bayes_sens._api.fit import Fit, load
+from bayes_sens._api.problem import Problem
 from bayes_sens._calibration.result import Calibration
 from bayes_sens._calibration.run import calibrate
-from bayes_sens._engine.problem import Problem
-from bayes_sens._errors import InputError, SamplingWarning
-from bayes_sens._local.family import LocalMisspecification
-from bayes_sens._regression.benchmarking import Benchmark
-from bayes_sens._regression.confounder import HiddenConfounder
-from bayes_sens._regression.e_values import e_value
-from bayes_sens._regression.heckman import Heckman
-from bayes_sens._regression.measurement import MeasurementError
-from bayes_sens._regression.missing_outcome import MissingOutcome
+from bayes_sens._core.errors import ConvergenceError, InputError, SamplingWarning
+from bayes_sens._data.survey import SurveyDesign
+from bayes_sens._families.censoring.problem import Censoring
+from bayes_sens._families.confounder.benchmarking import Benchmark
+from bayes_sens._families.confounder.e_values import e_value
+from bayes_sens._families.confounder.problem import HiddenConfounder
+from bayes_sens._families.heckman.problem import Heckman
+from bayes_sens._families.local.problem import LocalMisspecification
+from bayes_sens._families.measurement.problem import MeasurementError
+from bayes_sens._families.meta.problem import MetaAnalysis
+from bayes_sens._families.missing_outcome.problem import MissingOutcome
+from bayes_sens._families.tables.brd import BRDTable
+from bayes_sens._families.tables.incomplete import IncompleteTable
 from bayes_sens._results.comparison import compare
-from bayes_sens._results.fit import Fit
-from bayes_sens._results.storage import load
-from bayes_sens._survival.censoring import Censoring
-from bayes_sens._tables.brd import BRDTable
-from bayes_sens._tables.incomplete import IncompleteTable
-from bayes_sens.meta._analysis import MetaAnalysis
 
 if TYPE_CHECKING:
     from bayes_sens import plot
@@ -33,6 +33,7 @@ __all__ = [
     "Benchmark",
     "Calibration",
     "Censoring",
+    "ConvergenceError",
     "Fit",
     "Heckman",
     "HiddenConfounder",
@@ -44,6 +45,7 @@ __all__ = [
     "MissingOutcome",
     "Problem",
     "SamplingWarning",
+    "SurveyDesign",
     "calibrate",
     "compare",
     "datasets",

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import pymc as pm
 
 import bayes_sens as bs
-from bayes_sens.meta._demo import passive_smoking
+from bayes_sens._demo import passive_smoking
 
 
 def plebiscite() -> tuple[bs.Problem, dict]:

@@ -11,13 +11,13 @@ import pymc as pm
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._engine.distribution import Distribution
-from bayes_sens._engine.interpreter import using_pytensor
-from bayes_sens._engine.priors import Stated, as_prior
-from bayes_sens._engine.terms import POSITIVE, REAL, UNIT
-from bayes_sens._errors import InputError, check_number
-from bayes_sens._input.ratios import log_ratios, marked
+from bayes_sens._core.arrays import Array, Tensor
+from bayes_sens._core.errors import InputError, check_number
+from bayes_sens._core.terms import POSITIVE, REAL, UNIT
+from bayes_sens._priors.distribution import Distribution
+from bayes_sens._priors.interpreter import using_pytensor
+from bayes_sens._priors.priors import Stated, as_prior
+from bayes_sens._priors.ratios import log_ratios, marked
 
 __all__ = ["between", "correlated", "from_benchmark", "ratio"]
 

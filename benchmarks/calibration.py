@@ -17,7 +17,7 @@ import numpy as np
 import pymc as pm
 
 import bayes_sens as bs
-from bayes_sens._engine.blocks import Noise, standard_errors
+from bayes_sens._estimation.blocks import Noise, standard_errors
 from benchmarks.output import header, row
 from benchmarks.run import discover
 
@@ -45,10 +45,10 @@ def calibrated(case, problem, priors, ranges, rows, options):
 def proper_priors(problem, rows):
     """Give the identified variables priors about as wide as a sample of this size's errors."""
     priors = {}
-    for block in (block for block in problem._blocks if not isinstance(block, Noise)):
-        errors = standard_errors(block.solve(problem._nulls(1)).root[0])
-        for name, se in block.unpack(errors * np.sqrt(problem._rows / rows)).items():
-            estimate = problem._fitted[name]
+    for block in (block for block in problem._family.blocks if not isinstance(block, Noise)):
+        errors = standard_errors(block.solve(problem._family.nulls(1)).root[0])
+        for name, se in block.unpack(errors * np.sqrt(problem._family.rows / rows)).items():
+            estimate = problem._family.fitted[name]
             priors[name] = pm.Normal.dist(estimate, se)
             if name == "observed_probability":
                 priors[name] = pm.Dirichlet.dist(1 + 10 * estimate)

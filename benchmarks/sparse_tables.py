@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import bayes_sens as bs
-from bayes_sens._tables.estimands import read_estimands
+from bayes_sens._families.tables.estimands import read_estimands
 from benchmarks.output import header, row
 
 ESTIMANDS = {

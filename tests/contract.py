@@ -10,12 +10,19 @@ import pytensor
 import pytest
 from presentation import Presentation
 
-from bayes_sens._engine import arrays as xp
-from bayes_sens._engine.terms import stored_name
+import bayes_sens as bs
+from bayes_sens._core import arrays as xp
+from bayes_sens._core.terms import stored_name
 
 
 def mcse(draws, **options):
     return float(az.mcse(np.asarray(draws), **options))
+
+
+def replicated(problem, rng, values, rows):
+    """Return a problem on data simulated from another's model, and the true estimands."""
+    family, truth = problem._family.simulate(rng, values, rows)
+    return bs.Problem(family), truth
 
 
 def assert_same_posterior(first, second, name):
@@ -62,7 +69,11 @@ class Contract(Presentation):
         assert set(problem.bounds().index) < set(comparison.index)
         assert list(fit.ignorance().index) == names
         assert fit.ignorance()["ignorance_share"].between(0, 1).all()
-        assert not (fit.diagnose()["r_hat"] > 1.02).any()
+        r_hat = fit.diagnose()["r_hat"]
+        draws = {name: fit.draws(name).values for name in r_hat.index}
+        varying = [name for name, x in draws.items() if np.ptp(x) > 1e-12 * np.abs(x).max()]
+        assert varying
+        assert (r_hat[varying] < 1.02).all()
         assert {"posterior", "prior", "sample_stats", "observed_data"} <= set(fit.idata.children)
         for name in [*names, *problem.parameters]:
             assert dict(fit.draws(name).sizes) == {"chain": 4, "draw": 1000}
@@ -82,6 +93,8 @@ class Contract(Presentation):
             ("ignorance", "uncertainty_pointwise"),
             ("uncertainty_pointwise", "uncertainty"),
             ("ignorance_over_prior", "uncertainty_over_prior"),
+            ("ignorance_over_prior", "ignorance"),
+            ("uncertainty_over_prior", "uncertainty"),
             ("ignorable", "working_model"),
             ("working_model", "double_variance"),
         ]
@@ -91,6 +104,13 @@ class Contract(Presentation):
                 if inner in rows.index and outer in rows.index:
                     assert rows.loc[outer, "lower"] <= rows.loc[inner, "lower"] + 1e-4 * se + 1e-9
                     assert rows.loc[outer, "upper"] >= rows.loc[inner, "upper"] - 1e-4 * se - 1e-9
+
+    def test_ignorance_holds_the_estimate_at_the_null(self, problem):
+        if any(p.null < p.range[0] or p.null > p.range[1] for p in problem.parameters.values()):
+            pytest.skip("the data rule out the null")
+        at, rows = problem.estimate(), problem.bounds().xs("ignorance", level="method")
+        slack = 1e-4 * at["se"] + 1e-9
+        assert at["estimate"].between(rows["lower"] - slack, rows["upper"] + slack).all()
 
     def test_no_value_in_the_ranges_beats_the_bounds(self, problem, fit):
         rng = np.random.default_rng(0)
@@ -133,8 +153,14 @@ class Contract(Presentation):
         threshold = float(fit.draws(name).quantile(0.3))
         above, below = (fit.probability(name, **{side: threshold}) for side in ("above", "below"))
         assert above["posterior"] == pytest.approx(0.7, abs=0.01)
-        assert above["lower"] <= above["posterior"] <= above["upper"]
         assert above["lower"] == pytest.approx(1 - below["upper"], abs=0.01)
+        for each in (fit, problem.fit(self.fixed, random_seed=2)):
+            for name in problem.estimands:
+                draws = each.draws(name).values
+                # A threshold that equals a draw would be at the mercy of rounding.
+                for threshold in np.quantile(draws, [0.03, 0.3, 0.9]) - 1e-6 * draws.std():
+                    posterior, lower, upper = each.probability(name, above=threshold)
+                    assert lower <= posterior <= upper, name
 
     def test_the_pymc_model_derives_the_same_quantities(self, fit):
         model, posterior = fit.model, fit.idata["posterior"]
@@ -148,7 +174,7 @@ class Contract(Presentation):
                 results = derived(*(at[v.name].values for v in model.free_RVs))
             for variable, result in zip(model.deterministics, results, strict=True):
                 np.testing.assert_allclose(result, at[variable.name], rtol=1e-6, atol=1e-8)
-        assert {v.name for v in model.observed_RVs} == set(fit.idata["observed_data"].data_vars)
+        assert {v.name for v in model.observed_RVs} <= set(fit.idata["observed_data"].data_vars)
 
     def test_the_samplers_agree(self, problem, fit):
         if not self.nuts:

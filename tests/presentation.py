@@ -39,7 +39,7 @@ def drawn(ax):
 
 class Presentation:
     def test_displays_show_the_problem_and_every_prior(self, problem, fit):
-        outline = problem._outline
+        outline = problem._family.outline
         for shown in (problem, fit):
             text, page = " ".join(repr(shown).split()), shown._repr_html_()
             assert outline.title in text
@@ -96,7 +96,7 @@ class Presentation:
     @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
     def test_loo_and_predictive_checks_work_where_there_are_observations(self, problem, fit):
         first = {name: v[:1] for name, v in fit._posterior.values.items()}
-        if all(b.pointwise(first) == {} or not b.observed() for b in problem._blocks):
+        if all(b.pointwise(first) == {} or not b.observed() for b in problem._family.blocks):
             for add in (fit.add_log_likelihood, fit.add_posterior_predictive):
                 with pytest.raises(bs.InputError, match="separate observations"):
                     add()

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, special
 
-from bayes_sens._engine.target import Target
+from bayes_sens._inference.target import Target
 
 PARTICLES, MOVES = 500, 12
 
@@ -49,10 +49,10 @@ def tempered(problem, priors, seed):
     """Return one independent run's draws of the estimands and the sensitivity parameters."""
     rng, priors = np.random.default_rng(seed), problem._prior_set(priors)
     values = priors.draw(problem.parameters, rng, PARTICLES)
-    for block in problem._blocks:
+    for block in problem._family.blocks:
         values |= tempered_block(block, priors, rng)
-    values = problem._derive(values)
-    estimands = problem._stack(values)
-    allowed = problem._within_limits(values) & np.isfinite(estimands).all(1)
+    values = problem._family.derive(values)
+    estimands = problem._family.stack(values)
+    allowed = problem._family.within_limits(values) & np.isfinite(estimands).all(1)
     named = dict(zip(problem.estimands, estimands.T, strict=True)) | values
     return {name: named[name][allowed] for name in [*problem.estimands, *problem.parameters]}

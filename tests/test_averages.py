@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from bayes_sens._engine.averages.compression import compress
-from bayes_sens._engine.averages.grouped import Averages
-from bayes_sens._engine.blocks import NormalEstimates, weak_variable
+from bayes_sens._estimation.blocks import NormalEstimates, weak_variable
+from bayes_sens._families.censoring.grouped import Averages
+from bayes_sens._numerics.compression import compress
 
 GRID = np.linspace(-4, 4, 9)
 

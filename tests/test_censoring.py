@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import bayes_sens as bs
-from bayes_sens._survival.baselines import Weibull
+from bayes_sens._families.censoring.baselines import Weibull
 
 FAMILIES = ["exponential", "weibull", "piecewise"]
 ARMS = {"arm": ["men", "women"]}

@@ -2,14 +2,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from contract import Contract, mcse
+from contract import Contract, mcse, replicated
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
 import bayes_sens as bs
 from bayes_sens import e_value
-from bayes_sens._regression.benchmarking import Strength
+from bayes_sens._families.confounder.benchmarking import Strength
 from bayes_sens.plot import confounder_contours
 
 AT = {"rho": 0.3, "rho_outcome": 0.4}
@@ -144,7 +144,7 @@ def test_the_population_error_covers_where_the_sample_one_does_not():
     at, rng = {"rho": 0.2, "rho_outcome": 0.8}, np.random.default_rng(0)
     source, hits = make(study()), []
     for _ in range(500):
-        problem, truth = source._simulate(rng, source._fitted | at, 50)
+        problem, truth = replicated(source, rng, source._family.fitted | at, 50)
         row = {k: v.item() for k, v in problem._columns(arrays(at), 0.95, "auto").items()}
         in_sample = abs(row["estimate"] - truth[0]) < 2.01 * row["se_in_sample"]
         hits.append([row["lower"] < truth[0] < row["upper"], in_sample])
@@ -299,7 +299,9 @@ def test_many_dummies_are_integrated_out():
 )
 def test_simulated_data_give_back_their_effect(build):
     source = build()
-    problem, truth = source._simulate(np.random.default_rng(0), source._fitted | AT, 50_000)
+    problem, truth = replicated(
+        source, np.random.default_rng(0), source._family.fitted | AT, 50_000
+    )
     row = problem.estimate(AT).loc["effect"]
     assert abs(row["estimate"] - truth[0]) < 3.5 * row["se"]
 

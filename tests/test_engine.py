@@ -11,14 +11,15 @@ from scipy import optimize, stats
 from surveys import PLEBISCITE, brd, ends
 
 import bayes_sens as bs
-from bayes_sens._engine import arrays as xp
-from bayes_sens._engine import target
-from bayes_sens._engine.blocks import Block, NormalEstimates, Solution, Variable, weak_variable
-from bayes_sens._engine.priors import WeakNormal
-from bayes_sens._engine.terms import REAL, Estimand, Parameter
+from bayes_sens._core import arrays as xp
+from bayes_sens._core.terms import REAL, Estimand, Parameter
+from bayes_sens._estimation.blocks import Block, NormalEstimates, Solution, Variable, weak_variable
+from bayes_sens._estimation.family import Family
+from bayes_sens._inference import target
+from bayes_sens._priors.priors import WeakNormal
 
 
-class Toy(bs.Problem):
+class Toy(Family):
     """An estimate of 1 with a standard error of 0.2, less some function of a bias."""
 
     def __init__(self, shape=lambda bias: bias, block=None):
@@ -34,8 +35,12 @@ class Toy(bs.Problem):
             rows=100,
         )
 
-    def _quantities(self, values):
+    def quantities(self, values):
         return {"effect": values["mean"] - self.shape(values["bias"])}
+
+
+def toy(*arguments, **options):
+    return bs.Problem(Toy(*arguments, **options))
 
 
 class Shaped(Block):
@@ -67,7 +72,7 @@ def assert_matches_quadrature(draws, log_density, span):
 
 
 def test_bounds_of_a_linear_bias():
-    bounds, z = Toy().bounds({"bias": (-0.1, 0.3)}), stats.norm.ppf(0.975)
+    bounds, z = toy().bounds({"bias": (-0.1, 0.3)}), stats.norm.ppf(0.975)
     assert ends(bounds, "effect", "ignorance") == pytest.approx([0.7, 1.1])
     assert ends(bounds, "effect", "uncertainty") == pytest.approx([0.7 - 0.2 * z, 1.1 + 0.2 * z])
     c = optimize.brentq(lambda c: stats.norm.cdf(c + 2) - stats.norm.cdf(-c) - 0.95, 1, 3)
@@ -80,7 +85,7 @@ def test_bounds_of_a_linear_bias():
 
 def test_the_pointwise_interval_allows_for_a_larger_error_inside_the_range():
     class Stretched(Toy):
-        def _quantities(self, values):
+        def quantities(self, values):
             return {
                 "effect": (values["mean"] - 1) * (2 - values["bias"] ** 2) + 0.01 * values["bias"]
             }
@@ -92,7 +97,7 @@ def test_the_pointwise_interval_allows_for_a_larger_error_inside_the_range():
 @pytest.mark.parametrize("z", [1.8, 2.1])
 def test_a_bias_that_multiplies_the_effect_does_not_make_it_significant(z):
     class Scaled(Toy):
-        def _quantities(self, values):
+        def quantities(self, values):
             return {"effect": (values["mean"] - 1 + 0.2 * z) * values["bias"]}
 
     lower = ends(Scaled().bounds({"bias": (1, 3)}), "effect", "uncertainty_pointwise")[0]
@@ -101,7 +106,7 @@ def test_a_bias_that_multiplies_the_effect_does_not_make_it_significant(z):
 
 def test_diagnostics_are_arviz_s():
     block = Shaped(lambda x: 0.7 * x - xp.exp(x))
-    fit = Toy(block=block).fit({"bias": 0}, draws=501, random_seed=1)
+    fit = toy(block=block).fit({"bias": 0}, draws=501, random_seed=1)
     draws = fit.draws("effect").values
     expected = [az.rhat(draws), az.ess(draws), az.ess(draws, method="tail", prob=(0.05, 0.95))]
     expected += [mcse(draws, method="quantile", prob=p) for p in (0.025, 0.975)]
@@ -109,21 +114,21 @@ def test_diagnostics_are_arviz_s():
 
 
 def test_an_unbounded_end_is_infinite_and_an_interior_extreme_is_found():
-    assert ends(Toy().bounds({"bias": (0, np.inf)}), "effect", "ignorance").tolist() == [-np.inf, 1]
-    assert Toy().estimate({"bias": np.inf}).loc["effect", "estimate"] == -np.inf
-    hump = Toy(lambda bias: bias / (1 + (bias / 3) ** 2)).bounds()
+    assert ends(toy().bounds({"bias": (0, np.inf)}), "effect", "ignorance").tolist() == [-np.inf, 1]
+    assert toy().estimate({"bias": np.inf}).loc["effect", "estimate"] == -np.inf
+    hump = toy(lambda bias: bias / (1 + (bias / 3) ** 2)).bounds()
     assert ends(hump, "effect", "ignorance") == pytest.approx([-0.5, 2.5], abs=1e-5)
 
 
 def test_tipping_points():
     expected = [1, 1 - 0.2 * stats.norm.ppf(0.975)]
-    assert Toy().tipping_point("effect", "bias").tolist() == pytest.approx(expected)
-    assert Toy().tipping_point("effect", "bias", value=1.1).tolist() == pytest.approx([-0.1, 0])
-    assert Toy(lambda bias: 0.5 * xp.tanh(bias)).tipping_point("effect", "bias").isna().all()
+    assert toy().tipping_point("effect", "bias").tolist() == pytest.approx(expected)
+    assert toy().tipping_point("effect", "bias", value=1.1).tolist() == pytest.approx([-0.1, 0])
+    assert toy(lambda bias: 0.5 * xp.tanh(bias)).tipping_point("effect", "bias").isna().all()
 
 
 def test_posterior_variance_and_its_split():
-    fit = Toy().fit({"bias": pm.Normal.dist(0.5, 0.3)}, draws=5000, random_seed=1)
+    fit = toy().fit({"bias": pm.Normal.dist(0.5, 0.3)}, draws=5000, random_seed=1)
     split = fit.ignorance().loc["effect"]
     assert split[["imprecision_sd", "ignorance_sd"]].tolist() == pytest.approx(
         [0.2, 0.3], rel=0.025
@@ -134,7 +139,7 @@ def test_posterior_variance_and_its_split():
 
 
 def test_the_robust_posterior_holds_under_every_prior():
-    fit = Toy(xp.tanh).fit({"bias": 0}, draws=5000, random_seed=1)
+    fit = toy(xp.tanh).fit({"bias": 0}, draws=5000, random_seed=1)
     margin = 1 + 0.2 * stats.norm.ppf(0.975)
     robust = ends(fit.compare(), "effect", "robust_posterior")
     assert robust == pytest.approx([1 - margin, 1 + margin], abs=0.015)
@@ -144,7 +149,7 @@ def test_the_robust_posterior_holds_under_every_prior():
 
 @pytest.mark.parametrize("centre", [1.1, 6.0])
 def test_a_replaced_prior_gives_the_conjugate_posterior_even_far_from_the_data(centre):
-    fit = Toy().fit({"bias": 0, "mean": pm.Normal.dist(centre, 0.2)}, random_seed=1)
+    fit = toy().fit({"bias": 0, "mean": pm.Normal.dist(centre, 0.2)}, random_seed=1)
     draws = fit.draws("effect")
     assert fit.sampler == "direct"
     assert abs(float(draws.mean()) - (1 + centre) / 2) < 4 * mcse(draws)
@@ -161,7 +166,7 @@ def test_a_replaced_prior_gives_the_conjugate_posterior_even_far_from_the_data(c
     ids=["skewed", "heavy", "two modes"],
 )
 def test_the_direct_sampler_corrects_a_poor_normal_approximation(log_density):
-    fit = Toy(block=Shaped(log_density)).fit({"bias": 0}, sampler="direct", random_seed=1)
+    fit = toy(block=Shaped(log_density)).fit({"bias": 0}, sampler="direct", random_seed=1)
     assert_matches_quadrature(fit.draws("effect"), log_density, (-200, 200))
 
 
@@ -169,7 +174,7 @@ def test_a_hopeless_proposal_warns_or_hands_over_to_nuts():
     def log_density(x):
         return -0.5 * ((x - 3) / 1e-5) ** 2
 
-    problem = Toy(block=Shaped(log_density, centre=-3000.0, se=1e-4))
+    problem = toy(block=Shaped(log_density, centre=-3000.0, se=1e-4))
     with pytest.warns(bs.SamplingWarning):
         problem.fit({"bias": 0}, sampler="direct", random_seed=1)
     fit = problem.fit({"bias": 0}, random_seed=1, progressbar=False)
@@ -183,15 +188,15 @@ def test_the_cubic_shortcut_is_taken_only_where_it_is_exact(rows, shortcut):
         return rows * (x - xp.exp(x))
 
     block = Shaped(log_density, se=rows**-0.5, cost=int(target.POLYNOMIAL_ABOVE / 1000))
-    draws = Toy(block=block).fit({"bias": 0}, random_seed=1).draws("effect")
+    draws = toy(block=block).fit({"bias": 0}, random_seed=1).draws("effect")
     assert (block.evaluations < 1000) == shortcut
     assert_matches_quadrature(draws, log_density, (-15 * block.se, 15 * block.se))
 
 
 def test_standard_errors_match_automatic_differentiation():
     problem, at = brd(PLEBISCITE, 12), {"alpha_k": 0.5, "beta_k": 1.0}
-    cells, shares = pt.vector(shape=(9,)), problem._table.shares
-    theta = problem._quantities({"observed_probability": cells} | at)["theta"]
+    cells, shares = pt.vector(shape=(9,)), problem._family.table.shares
+    theta = problem._family.quantities({"observed_probability": cells} | at)["theta"]
     slope = pytensor.function([cells], pytensor.grad(theta, cells), mode=xp.INTERPRETED)(shares)
     se = np.sqrt((shares @ slope**2 - (shares @ slope) ** 2) / 2074)
     assert problem.estimate(at).loc["theta", "se"] == pytest.approx(se, rel=1e-6)
@@ -216,4 +221,4 @@ def test_standard_errors_match_automatic_differentiation():
 )
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(bs.InputError, match=message):
-        call(Toy())
+        call(toy())

@@ -8,8 +8,8 @@ from examples import plebiscite, plebiscite_fit, publication_fit, shifted_mean
 from scipy import stats
 
 import bayes_sens as bs
-from bayes_sens._engine.terms import Estimand
-from bayes_sens._results import progress
+from bayes_sens._core import progress
+from bayes_sens._core.terms import Estimand
 from bayes_sens._results.wording import Scale, brief, percent
 
 

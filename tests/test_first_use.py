@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, stats
 
 import bayes_sens as bs
-from bayes_sens._engine.intervals import critical_value
+from bayes_sens._numerics.intervals import critical_value
 
 # Odds ratios of death in 15 trials of magnesium (Egger, Davey Smith and Altman, 2001, chapter 18),
 # with half a death added to each cell.
@@ -67,7 +67,7 @@ def test_step_selection_limits_are_those_of_the_profile_likelihood(ratio):
 
     problem = magnesium()
     row = problem.estimate({"selection_ratio": ratio}).iloc[0]
-    floor = profile(row["estimate"]) - critical_value(0.95, problem._dof) ** 2 / 2
+    floor = profile(row["estimate"]) - critical_value(0.95, problem._family.dof) ** 2 / 2
     ends = [optimize.brentq(lambda m: profile(m) - floor, row["estimate"], far) for far in (-3, 3)]
     assert [row["lower"], row["upper"]] == pytest.approx(ends, abs=0.03 * (ends[1] - ends[0]))
 

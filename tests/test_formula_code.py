@@ -11,7 +11,7 @@ from formulaic import model_matrix
 from formulaic.transforms import basis_spline
 
 import bayes_sens as bs
-from bayes_sens._input.formulas import read_design, read_frame, read_outcome
+from bayes_sens._data.formulas import read_design, read_frame, read_outcome
 
 ROWS, CUTOFF, SCORES = 120, 0.3, {"north": 1.0, "south": 2.5, "west": 7.0}
 

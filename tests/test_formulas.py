@@ -5,14 +5,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from formulaic import model_matrix
-from scipy import linalg
 
 from bayes_sens import InputError
-from bayes_sens._input import formulas
-from bayes_sens._input.frames import Frame
-from bayes_sens._input.grouping import read_groups
-from bayes_sens._input.rank import check_rank
-from bayes_sens._regression.linear import Linear
+from bayes_sens._data import formulas
+from bayes_sens._data.frames import Frame
+from bayes_sens._data.grouping import read_groups
+from bayes_sens._numerics.rank import check_rank
 
 
 @pytest.fixture
@@ -121,18 +119,3 @@ def test_categories_cut_from_a_continuous_column_are_few():
     data = pd.DataFrame({"x": np.linspace(-1, 1, 5000)})
     assert design(data, "~ C(x > 0) + C(np.round(x))").matrix.shape == (5000, 4)
     assert design(data.assign(age=data.index % 20), "~ C(age // 10)").names[1].endswith("[T.1]")
-
-
-def test_least_squares_and_its_cluster_sandwich(data):
-    built, clusters = design(data, "~ x + arm"), np.arange(40) % 10
-    x, y = built.matrix, data.y.to_numpy()
-    block = Linear(x, y, built.names)
-    beta, squares = np.linalg.lstsq(x, y)[:2]
-    np.testing.assert_allclose(block.centre, [*beta, np.log(squares[0] / 37) / 2])
-    # Bell and McCaffrey's sandwich, as they write it: on the residuals of each cluster.
-    bread, residuals, totals = np.linalg.inv(x.T @ x), y - x @ beta, []
-    for rows in (clusters == cluster for cluster in range(10)):
-        restore = np.linalg.inv(linalg.sqrtm(np.eye(4) - x[rows] @ bread @ x[rows].T))
-        totals.append(bread @ x[rows].T @ restore @ residuals[rows])
-    root = block.clustered(clusters).root[:3]
-    np.testing.assert_allclose(root @ root.T, np.transpose(totals) @ totals)

@@ -5,14 +5,14 @@ import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
-from contract import Contract, mcse
+from contract import Contract, mcse, replicated
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
+from bayes_sens._core.arrays import INTERPRETED
 from bayes_sens.plot._heckman import heckman_profile
 
 METHODS = pytest.mark.parametrize("method", ["moments", "likelihood"])
@@ -127,7 +127,7 @@ def test_maximum_likelihood_and_two_step_on_mroz():
     assert full["loglik"].iloc[0] == pytest.approx(-832.8851, abs=1e-4)
     assert_allclose(two.loc[["rho", "educ"], "estimate"], [0.04861433, 0.1090655], atol=1e-6)
     assert problem.profile().idxmax() == pytest.approx(0.02660697, abs=1e-5)
-    assert not problem._remarks()
+    assert not problem._family.remarks()
 
 
 def test_the_global_mode_is_found_and_blamed_on_the_errors(tmp_path):
@@ -289,7 +289,7 @@ def test_a_profile_needs_the_likelihood():
 def test_default_intervals_cover_in_fifty_rows():
     problem, rng, covered = make(sample()), np.random.default_rng(0), 0
     for _ in range(300):
-        simulated, truth = problem._simulate(rng, problem._fitted | AT, 50)
+        simulated, truth = replicated(problem, rng, problem._family.fitted | AT, 50)
         lower, upper = numbers(simulated).T[2:]
         covered += (lower <= truth) & (truth <= upper)
     assert (covered >= stats.binom.ppf(0.001, 300, 0.95)).all()

@@ -25,7 +25,7 @@ from surveys import (
 )
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
+from bayes_sens._core.arrays import INTERPRETED
 
 tables = st.lists(st.integers(1, 60), min_size=9, max_size=9).map(lambda x: np.reshape(x, (3, 3)))
 
@@ -89,11 +89,11 @@ def test_standard_errors_match_differences_over_the_counts():
     problem = incomplete(counts, estimands)
 
     def moved(step):
-        table = problem._table.with_counts(problem._table.counts + step)
-        return problem._like(table).estimate(at)["estimate"].to_numpy()
+        table = problem._family.table.with_counts(problem._family.table.counts + step)
+        return bs.Problem(problem._family._like(table)).estimate(at)["estimate"].to_numpy()
 
     slopes = np.array([(moved(step) - moved(-step)) / 200 for step in 100 * np.eye(9)])
-    expected = np.sqrt(problem._table.counts @ slopes**2)
+    expected = np.sqrt(problem._family.table.counts @ slopes**2)
     np.testing.assert_allclose(problem.estimate(at)["se"], expected, rtol=1e-4)
 
 

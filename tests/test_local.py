@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from contract import Contract, mcse
+from contract import Contract, mcse, replicated
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, special, stats
 
 import bayes_sens as bs
 from bayes_sens import local
-from bayes_sens._engine.terms import UNIT, Estimand
+from bayes_sens._core.terms import UNIT, Estimand
 
 COMPLETE, INCOMPLETE = np.array([[3.0, 2], [2, 7]]), np.diag([1.0, 4])
 C = stats.norm.ppf(0.975)
@@ -303,7 +303,7 @@ def test_simulated_problems_cover_at_the_true_epsilon():
     values = {"working_limit": np.array([0.5, -0.2]), "epsilon": 0.3}
     covered = []
     for _ in range(300):
-        new, truth = problem._simulate(rng, values, 50)
+        new, truth = replicated(problem, rng, values, 50)
         table = new.estimate({"epsilon": 0.3})
         covered.append((table["lower"] < truth) & (truth < table["upper"]))
     assert np.abs(np.mean(covered, axis=0) - 0.95).max() < 4 * np.sqrt(0.95 * 0.05 / 300)

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import bayes_sens as bs
-from bayes_sens._local import latent
+from bayes_sens._families.local import latent
 
 from_pymc = bs.LocalMisspecification.from_pymc
 DRAWS = 4000

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from contract import Contract
+from contract import Contract, replicated
 from scipy import optimize, special
 
 import bayes_sens as bs
-from bayes_sens._engine.bounds import robust_interval
+from bayes_sens._inference.bounds import robust_interval
 
 RATES = {"sensitivity": 0.8, "specificity": 0.9}
 BY_OUTCOME = {
@@ -309,7 +309,7 @@ def test_a_slope_of_uncertain_sign_is_unbounded_both_ways_over_all_priors(build,
     assert not np.isfinite(problem.bounds().loc[(name, "uncertainty_pointwise")]).any()
     fit = problem.fit(dict.fromkeys(problem.parameters, 1.0), draws=200, random_seed=1)
     draws = fit._posterior.identified
-    ends = problem._opened(draws, np.stack([draws["beta"]] * 2))
+    ends = problem._family.opened_draws(draws, np.stack([draws["beta"]] * 2))
     column = list(problem.estimands).index(name)
     assert list(robust_interval(ends, 0.95)[:, column]) == [-np.inf, np.inf]
 
@@ -351,7 +351,9 @@ def test_no_grid_point_beats_the_bounds_on_a_curved_edge():
 )
 def test_simulated_data_give_back_their_coefficients(build, at):
     source = build()
-    problem, truth = source._simulate(np.random.default_rng(0), source._fitted | at, 40_000)
+    problem, truth = replicated(
+        source, np.random.default_rng(0), source._family.fitted | at, 40_000
+    )
     found = problem.estimate(at)
     assert (abs(found["estimate"] - truth) < 3.5 * found["se"]).all()
 

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
+from bayes_sens._core.arrays import INTERPRETED
+from bayes_sens._demo import passive_smoking
 from bayes_sens.meta import Confounding, Copas, Misclassification, StepSelection, WeightFunction
-from bayes_sens.meta._demo import passive_smoking
 
 SMOKING = bs.datasets.hackshaw1998()
 SMOKING["kappa"] = np.where(SMOKING["design"] == "cohort", 0, 2 / 9 * SMOKING["vi"])
@@ -182,7 +182,7 @@ def test_a_known_effect_is_recovered_from_subjects_confounded_then_misclassified
         at["efficiency"] = 1 - slope**2 * (2 / size / count) / usual_se**2
         estimate, se = numbers(problem, at)[:2]
         assert abs(estimate - effect) < 3 * se
-        moved = analysis(*problem._biases.values(), data=data.assign(yi=data["yi"] + 1e-6))
+        moved = analysis(*problem._family.biases.values(), data=data.assign(yi=data["yi"] + 1e-6))
         assert se == pytest.approx(usual_se * (numbers(moved, at)[0] - estimate) / 1e-6, rel=1e-4)
         assert usual != pytest.approx(estimate, abs=1e-4)
 
@@ -302,7 +302,7 @@ def test_refusals(call, message):
 
 def test_labels_stay_text_and_a_saved_weight_function_is_drawn(tmp_path):
     bias = WeightFunction(lambda t, x: np.where(t > 1.96 * x, 1, 0.3))
-    problem = analysis(bias, data=spoilt("author", r"$\oops$")[:12], label="author")
+    problem = analysis(bias, data=spoilt("study", r"$\oops$")[:12], label="study")
     fit = problem.fit({"selection_strength": 1}, random_seed=1)
     loaded = bs.load(fit.save(tmp_path / "fit.nc"))
     assert pixels(bs.plot.forest(loaded)).any()

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from contract import Contract, mcse
+from contract import Contract, mcse, replicated
 from scipy import integrate, optimize, special, stats
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
+from bayes_sens._core.arrays import INTERPRETED
 from bayes_sens.meta import Copas, StepSelection, WeightFunction
 
 SMOKING = bs.datasets.hackshaw1998()
@@ -156,7 +156,7 @@ def test_the_chances_keep_their_order():
     ],
 )
 def test_densities_are_normalised_and_simulation_follows_them(bias, eta):
-    likelihood = analysis(bias)._likelihood
+    likelihood = analysis(bias)._family.likelihood
     values = {name: np.array(v) for name, v in (eta | {"pooled": 0.1, "tau": 0.15}).items()}
     effect = np.linspace(-5, 5, 20_001)
     density = np.exp(likelihood.log_densities(effect[:, None], values))
@@ -173,7 +173,7 @@ def test_densities_are_normalised_and_simulation_follows_them(bias, eta):
 def test_pymc_has_the_same_likelihood(bias):
     problem, fixed = analysis(bias), {"pooled": 0.1, "tau": 0.2, "selection_strength": 1.5}
     found = problem.model(fixed).observedlogp.eval(mode=INTERPRETED)
-    assert found == pytest.approx(problem._likelihood.log_likelihood(fixed))
+    assert found == pytest.approx(problem._family.likelihood.log_likelihood(fixed))
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_pymc_has_the_same_likelihood(bias):
 )
 @pytest.mark.parametrize("strength", [0.5, 2.0])
 def test_a_weight_function_is_normalised_as_by_fine_quadrature(weight, tolerance, strength):
-    likelihood = analysis(WeightFunction(weight))._likelihood
+    likelihood = analysis(WeightFunction(weight))._family.likelihood
     values = {"pooled": np.array(0.1), "tau": np.array(0.2), "selection_strength": strength}
     y, se = SMOKING["yi"].to_numpy()[::6], np.sqrt(SMOKING["vi"].to_numpy())[::6]
     sd, z = np.hypot(se, 0.2), np.linspace(-6, 6, 400_001)[:, None]
@@ -250,7 +250,7 @@ def test_default_intervals_cover_under_copas_selection():
     values = {k: np.array(v) for k, v in (at | {"rho_selection": 0.8, "pooled": 0.1}).items()}
     covered = []
     for _ in range(200):
-        replicate, truth = problem._simulate(rng, values | {"tau": np.array(0.12)}, 50)
+        replicate, truth = replicated(problem, rng, values | {"tau": np.array(0.12)}, 50)
         row = replicate.estimate(at).iloc[0]
         covered.append(row["lower"] < truth[0] < row["upper"])
     assert stats.binomtest(sum(covered), 200, 0.95).pvalue > 0.01

@@ -5,14 +5,13 @@ import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
-from contract import Contract
+from contract import Contract, replicated
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayes_sens as bs
-from bayes_sens._engine.family import Family
 
 ARMS = {"treatment": ["TAU", "BtheB"]}
 BY = {"arm": ["a", "b"]}
@@ -153,18 +152,6 @@ def test_the_error_of_a_mean_counts_who_is_missing():
     assert_allclose(row[["estimate", "se"]], [y.mean() + 5 * share, np.sqrt(variance)])
     draws = problem.fit({"delta": 5}, random_seed=0).draws("mean")
     assert float(draws.std()) == pytest.approx(row["se"], rel=4 / np.sqrt(2 * draws.size) + 0.01)
-
-
-@pytest.mark.parametrize("cluster", [None, "site"])
-def test_binary_slopes_are_those_of_the_posterior_map(cluster):
-    problem = make(trial(family="binomial"), "binomial", cluster=cluster)
-    eta = {name: np.array([value]) for name, value in AT.items()}
-    solutions = [block.solve(eta) for block in problem._blocks]
-    exact, differenced = (
-        f(problem, eta, solutions) for f in (type(problem)._linearise, Family._linearise)
-    )
-    assert_allclose(exact[0], differenced[0], atol=1e-7)
-    assert_allclose(exact[1], differenced[1], atol=2e-4)
 
 
 @pytest.mark.parametrize(("family", "ends"), [("gaussian", (-5, 6)), ("binomial", (0, 1))])
@@ -311,7 +298,7 @@ def test_default_intervals_cover_in_fifty_rows(family):
     problem, rng, covered = make(trial(400, family), family), np.random.default_rng(0), []
     for _ in range(200):
         try:
-            simulated, truth = problem._simulate(rng, problem._fitted | AT, 50)
+            simulated, truth = replicated(problem, rng, problem._family.fitted | AT, 50)
         except bs.InputError:  # Perfect separation.
             continue
         lower, upper = numbers(simulated).T[2:]

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
-from bayes_sens._engine.distribution import Distribution
-from bayes_sens._input.ratios import on_own_scale
+from bayes_sens._core.arrays import INTERPRETED
+from bayes_sens._priors.distribution import Distribution
+from bayes_sens._priors.ratios import on_own_scale
 
 
 def cdf(dist, *points):

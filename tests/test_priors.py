@@ -9,7 +9,7 @@ from scipy import stats
 from surveys import PLEBISCITE, brd, ends, incomplete
 
 import bayes_sens as bs
-from bayes_sens._engine.priors import as_prior
+from bayes_sens._priors.priors import as_prior
 
 REAL = (-np.inf, np.inf)
 MIXTURE = pm.Mixture.dist([0.5, 0.5], [pm.Normal.dist(-1, 0.5), pm.Normal.dist(-1, 0.5)])

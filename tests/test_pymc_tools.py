@@ -13,7 +13,7 @@ from scipy import stats
 from surveys import PLEBISCITE, brd
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
+from bayes_sens._core.arrays import INTERPRETED
 
 Normal = pm.Normal.dist
 SHIFT = bs.MissingOutcome("bdi_8m ~ bdi_pre", bs.datasets.btheb())
@@ -65,7 +65,7 @@ def test_every_tool_takes_the_model(name):
 
     prior = pm.sample_prior_predictive(10, model=model, random_seed=1)["prior"]
     drawn = {k: v.values[0] for k, v in prior.data_vars.items()}
-    assert np.all(problem._within_limits(drawn))
+    assert np.all(problem._family.within_limits(drawn))
     for parameter in problem.parameters.values():
         low, high = parameter.support
         assert low <= drawn[parameter.name].min() <= drawn[parameter.name].max() <= high

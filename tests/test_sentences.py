@@ -16,9 +16,9 @@ from families import ARMS, FAMILIES, missing_outcome, on, people
 from presentation import drawn
 
 import bayes_sens as bs
-from bayes_sens._engine.blocks import NormalEstimates, weak_variable
-from bayes_sens._engine.problem import Problem
-from bayes_sens._engine.terms import POSITIVE, REAL, UNIT, Estimand, Parameter
+from bayes_sens._core.terms import POSITIVE, REAL, UNIT, Estimand, Parameter
+from bayes_sens._estimation.blocks import NormalEstimates, weak_variable
+from bayes_sens._estimation.family import Family
 
 NUMBER = r"(−?(?:∞|\d(?:[\d,]*\d)?(?:\.\d+)?(?:e[+-]\d+)?))"
 STATEMENTS = {
@@ -88,7 +88,7 @@ def test_a_wide_interval_keeps_both_its_ends():
 
 
 def test_a_median_is_called_one(monkeypatch):
-    fit = quick(Arms(), {"gap": pm.Normal.dist()})
+    fit = quick(bs.Problem(Arms()), {"gap": pm.Normal.dist()})
     table = fit.compare()
     table.attrs["medians"] = ["difference"]
     table.loc[("difference", "posterior"), "estimate"] = 0.123
@@ -178,7 +178,7 @@ def test_a_parameter_that_cannot_move_the_estimand_is_said_to_have_no_effect():
         assert "delta_a has no effect" in bs.plot.tipping_map(source, "mean[c]").get_xlabel()
 
 
-class Arms(Problem):
+class Arms(Family):
     """Risks in two arms, whose nonrespondents share one gap in log odds."""
 
     def __init__(self, shared_by=("arm",), control_events=True):
@@ -202,7 +202,7 @@ class Arms(Problem):
             rows=400,
         )
 
-    def _quantities(self, values):
+    def quantities(self, values):
         shift = 0.3 * values["gap"]
         control, treated = (1 / (1 + np.exp(-values[k] - shift)) for k in ("control", "treated"))
         return {
@@ -212,8 +212,8 @@ class Arms(Problem):
             "observed": values["control"] + 0 * shift,
         }
 
-    def _limits(self, point, level, interval):
-        lower, upper = super()._limits(point, level, interval)
+    def limits(self, point, level, interval):
+        lower, upper = super().limits(point, level, interval)
         if not self._control_events:
             upper[..., 1] = np.inf
         return lower, upper
@@ -222,14 +222,14 @@ class Arms(Problem):
 class NoEvents(Arms):
     """A risk ratio that is infinite, with a finite lower limit."""
 
-    def _point_batch(self, eta):
-        point = super()._point_batch(eta)
+    def estimates(self, eta):
+        point = super().estimates(eta)
         point.estimate[:, 1] = np.inf
         return replace(point, extras={"_lower": 2 - 1.5 * eta["gap"]})
 
-    def _limits(self, point, level, interval):
+    def limits(self, point, level, interval):
         finite = replace(point, estimate=np.where(np.isinf(point.estimate), 1, point.estimate))
-        lower, upper = super()._limits(finite, level, interval)
+        lower, upper = super().limits(finite, level, interval)
         lower[..., 1] = point.extras["_lower"]
         upper[..., 1] = np.inf
         return lower, upper
@@ -240,7 +240,7 @@ GAPS = {"gap": pm.Uniform.dist(-1, 1), "other": pm.Uniform.dist(-1, 1)}
 
 @pytest.mark.parametrize("estimand", ["difference", "risk_ratio"])
 def test_a_shared_parameter_is_said_to_cancel_in_a_comparison(estimand):
-    fit = quick(Arms(), GAPS)
+    fit = quick(bs.Problem(Arms()), GAPS)
     labels = [
         plot(fit, estimand=estimand).get_xlabel() for plot in (bs.plot.sweep, bs.plot.tipping_map)
     ]
@@ -250,21 +250,22 @@ def test_a_shared_parameter_is_said_to_cancel_in_a_comparison(estimand):
     assert (
         "shared" not in fit.explain("share", 0.1) + bs.plot.sweep(fit, "gap", "share").get_xlabel()
     )
-    assert "does not tip" in tipping(quick(Arms(shared_by=()), GAPS), estimand)
+    assert "does not tip" in tipping(quick(bs.Problem(Arms(shared_by=())), GAPS), estimand)
 
 
 def test_an_estimand_that_nothing_moves_is_not_called_robust(tmp_path):
-    fit = quick(Arms(), GAPS)
+    fit = quick(bs.Problem(Arms()), GAPS)
     assert tipping(fit, "observed").startswith("gap and other have no effect on observed")
     assert "tip" not in fit.explain("observed")
     assert " moves." not in fit.report(tmp_path / "r.html", "observed").read_text(encoding="utf-8")
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning:bayes_sens._engine")
-@pytest.mark.parametrize("problem", [Arms((), control_events=False), NoEvents(())])
-def test_infinite_estimates_and_limits_are_written_and_drawn(problem, tmp_path):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning:bayes_sens")
+@pytest.mark.parametrize("family", [Arms((), control_events=False), NoEvents(())])
+def test_infinite_estimates_and_limits_are_written_and_drawn(family, tmp_path):
+    problem = bs.Problem(family)
     fit = quick(problem, GAPS)
-    value = 1.0 if isinstance(problem, NoEvents) else 1.5
+    value = 1.0 if isinstance(family, NoEvents) else 1.5
     assert_agrees(fit, problem.estimands["risk_ratio"], value)
     [tip] = re.findall(f"interval to {value:g} at gap = {NUMBER}", fit.explain("risk_ratio", value))
     lower = problem.estimate({"gap": float(tip.replace("−", "-"))}).loc["risk_ratio", "lower"]
@@ -359,5 +360,5 @@ def test_a_threshold_on_the_wrong_scale_is_refused_by_every_call(call):
     with pytest.raises(bs.InputError, match="Give 0 for no effect"):
         call(logistic(), estimand="x", value=1)
     with pytest.raises(bs.InputError, match="Give 1 for no effect"):
-        call(quick(Arms(), GAPS), estimand="risk_ratio", value=0)
+        call(quick(bs.Problem(Arms()), GAPS), estimand="risk_ratio", value=0)
     assert not plt.get_fignums()

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from surveys import ESTIMANDS, PLEBISCITE, TWO, brd, conditional, incomplete, odds_ratio
 
 import bayes_sens as bs
-from bayes_sens._tables.estimands import read_estimands
+from bayes_sens._families.tables.estimands import read_estimands
 
 # Read once, since differentiating a function takes far longer than fitting a table.
 FUNCTIONS = read_estimands(

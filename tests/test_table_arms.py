@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from surveys import ends
 
 import bayes_sens as bs
-from bayes_sens._engine.arrays import INTERPRETED
+from bayes_sens._core.arrays import INTERPRETED
 
 OUTCOME = {"cured": ["no", "yes"]}
 ARMS = {"arm": ["a", "b"]}

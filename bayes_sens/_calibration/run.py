@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 
+from bayes_sens._api.problem import Problem
 from bayes_sens._calibration.replicate import FROM_PRIOR, Experiment
 from bayes_sens._calibration.result import Calibration, summarise
-from bayes_sens._engine import arguments
-from bayes_sens._engine.prior_set import Priors
-from bayes_sens._engine.problem import Problem
-from bayes_sens._engine.search import Spans
-from bayes_sens._errors import InputError, check_choice, check_count, check_size
-from bayes_sens._results.progress import progress
+from bayes_sens._core.errors import InputError, check_choice, check_count, check_size
+from bayes_sens._core.progress import progress
+from bayes_sens._inference import arguments
+from bayes_sens._inference.bounds import region_over
+from bayes_sens._inference.prior_set import Priors
+from bayes_sens._numerics.search import Spans
 
 BATCH = 25
 MOST_REPLICATIONS, MOST_ROWS = 1_000_000, 10_000_000
@@ -82,12 +83,12 @@ def calibrate(
     check_size("replications", check_count("replications", replications), MOST_REPLICATIONS, "")
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs < 0):
         check_count("n_jobs", n_jobs)
-    given: Any = int(problem._rows) if rows is None else rows
+    given: Any = int(problem._family.rows) if rows is None else rows
     sizes = [check_count("rows", size, least=2) for size in np.ravel(given).tolist() or [given]]
     check_size("rows", max(sizes), MOST_ROWS, "Simulate smaller samples.")
     spans = _spans(problem, priors, ranges or {}, level)
     truths = _truths(problem, spans, estimand, level, interval)
-    experiment = Experiment(problem, priors, spans, truths, level, interval, draws, sampler)
+    experiment = Experiment(problem._family, priors, spans, truths, level, interval, draws, sampler)
 
     cells = [(size, t) for size in sizes for t in [*truths, *[FROM_PRIOR] * (priors is not None)]]
     batches = []
@@ -99,7 +100,7 @@ def calibrate(
     finished: Any = Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
     results: dict = {cell: [] for cell in cells}
     for (cell, _), outcomes in zip(
-        progress(batches, "Simulating", progressbar), finished, strict=True
+        progress(batches, "Simulating") if progressbar else batches, finished, strict=True
     ):
         results[cell] += outcomes
     calibration = summarise(results, list(problem.estimands), truths, level)
@@ -121,8 +122,8 @@ def _truths(
     problem: Problem, spans: Spans, estimand: str | None, level: float, interval: str
 ) -> dict[str, dict[str, float]]:
     """Place the true parameters in the middle of their ranges, and at an estimand's extremes."""
-    region = problem._region(spans, level, interval)
-    if region.problem is not problem:
+    region = region_over(problem._family, spans, level, interval)
+    if region.family is not problem._family:
         raise InputError(
             "The whole range of a parameter that the data restrict changes with each sample. Give "
             "ranges inside it, or make its unrestricted partner the sensitivity parameter."

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import xarray as xr
 
-from bayes_sens._engine.terms import Outline
-from bayes_sens._errors import InputError
+from bayes_sens._core.errors import InputError
+from bayes_sens._core.terms import Outline
 from bayes_sens._results.posterior import Posterior, finding_key
 
 PACKAGES = ("bayes-sens", "pymc", "pytensor", "nutpie", "arviz", "numpy", "scipy")
@@ -39,7 +39,7 @@ class Record:
     def of(cls, posterior: Posterior) -> Self:
         """Describe a live posterior."""
         return cls(
-            posterior.problem._outline,
+            posterior.family.outline,
             posterior.priors.describe(),
             posterior.sample.sampler,
             posterior.seed,

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayes_sens._engine.arrays import Array, Values
-from bayes_sens._engine.direct import Sample
+from bayes_sens._core.arrays import Array, Values
+from bayes_sens._inference.direct import Sample
 from bayes_sens._results.table import Table
 
 MOST_R_HAT, LEAST_ESS_SHARE, MOST_DIVERGING_SHARE = 1.01, 0.1, 0.002

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from html import escape
 from textwrap import fill
 
-from bayes_sens._engine.distribution import show_numbers
-from bayes_sens._engine.terms import Estimand, Outline, Parameter
+from bayes_sens._core.terms import Estimand, Outline, Parameter
+from bayes_sens._priors.distribution import show_numbers
 from bayes_sens._results.wording import sentence
 
 type Sections = Mapping[str, Mapping[str, str]]

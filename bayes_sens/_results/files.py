@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bayes_sens._errors import InputError
+from bayes_sens._core.errors import InputError
 
 
 @contextmanager

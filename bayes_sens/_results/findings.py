@@ -1,15 +1,21 @@
 """The results that need the live problem. A fit computes each once, and a saved fit keeps them."""
 
+from collections.abc import Iterable
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
-from bayes_sens._engine.arguments import check_interval
-from bayes_sens._engine.bounds import extremes_by_draw, robust_interval
-from bayes_sens._engine.direct import draw_identified
-from bayes_sens._engine.search import Spans
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import listing
+from bayes_sens._inference.arguments import check_interval
+from bayes_sens._inference.bounds import Region, region_over, robust_interval
+from bayes_sens._numerics.search import Spans
+from bayes_sens._results.bounds_table import bounds_table
+from bayes_sens._results.centres import centres
 from bayes_sens._results.diagnostics import diagnostic_table
+from bayes_sens._results.extremes import extreme_draws, prior_free_extremes
 from bayes_sens._results.posterior import Posterior
 from bayes_sens._results.table import Row, Table, method_table
 from bayes_sens._results.variance import explained_variance, split_variance
@@ -23,35 +29,39 @@ def prior_spans(posterior: Posterior, level: float) -> Spans | None:
     """Return each prior's central interval within the allowable range; None if one lies outside."""
     spans = {}
     for name, (low, high) in posterior.priors.quantiles(_tails(level)).items():
-        allowed = posterior.problem.parameters[name].range
+        allowed = posterior.family.parameters[name].range
         spans[name] = (float(max(low, allowed[0])), float(min(high, allowed[1])))
     return spans if all(low <= high for low, high in spans.values()) else None
 
 
 def extremes(posterior: Posterior) -> xr.Dataset:
-    """Return draws of the two ends of the interval of ignorance."""
-    problem = posterior.problem
-    region = problem._region({}, 0.95, "auto")
-    count = len(posterior.estimands)
-    if problem._informed:
-        # No draw has an interval of its own; each end is normal about its estimate.
-        scores = special.ndtri((np.arange(count) + 0.5) / count)[:, None]
-        ends = region.ignorance[:, None] + np.nan_to_num(region.se, posinf=0)[:, None] * scores
-    elif problem._restricted:
-        # Here the prior on the sensitivity parameters has also tilted the other draws.
-        values = draw_identified(problem, posterior.priors, count, posterior.rng("extremes"))
-        ends = extremes_by_draw(region, values)
-    else:
-        ends = extremes_by_draw(region, posterior.identified)
-    coords = {"end": ["least", "greatest"], "estimand": list(problem.estimands)}
-    return xr.Dataset({"ends": (("end", "sample", "estimand"), ends)}, coords)
+    """Return the estimands' draws under the most extreme priors, along the dimension ``end``."""
+    coords = {"estimand": list(posterior.family.estimands)}
+    return xr.Dataset({"ends": (("end", "sample", "estimand"), extreme_draws(posterior))}, coords)
+
+
+def _regions(posterior: Posterior, level: float, interval: str) -> list[Region]:
+    """Return the parts of the set that a fit's bounds cover.
+
+    Without ranges the bounds cover every allowable value, unless the likelihood confines them or
+    estimates a parameter. A prior can then reach beyond them, so its central box is a second part.
+    """
+    family = posterior.family
+    spans = prior_spans(posterior, level) if family.informed else None
+    return [region_over(family, part, level, interval) for part in ([{}, spans] if spans else [{}])]
+
+
+def _hull(ends: Iterable[Array]) -> Array:
+    """Return the ends (2, estimand) over a union of sets, from those over each."""
+    least, greatest = np.swapaxes(list(ends), 0, 1)
+    return np.array([np.fmin.reduce(least), np.fmax.reduce(greatest)])
 
 
 def compare(posterior: Posterior, level: float, interval: str) -> Table:
     """Set the posterior beside the bounds."""
-    problem = posterior.problem
-    bounds = problem.bounds(level=level, interval=interval)
-    names, notes = list(problem.estimands), list(bounds.attrs["notes"])
+    family = posterior.family
+    bounds = bounds_table(family, {}, level, interval)
+    names, notes = list(family.estimands), list(bounds.attrs["notes"])
     rows = {}
     for method, part in bounds.groupby(level="method", sort=False):
         part = part.droplevel("method")
@@ -59,35 +69,53 @@ def compare(posterior: Posterior, level: float, interval: str) -> Table:
         rows[str(method)] = Row(numbers[1:], numbers[0], np.isin(names, list(part.index)))
     order = {method: i for i, method in enumerate(bounds.index.levels[1])}  # pyright: ignore
     rows = dict(sorted(rows.items(), key=lambda item: order[item[0]]))
+    regions = _regions(posterior, level, interval)
+    if len(regions) > 1:
+        rows["ignorance"] = Row(_hull(region.ignorance for region in regions))
+        rows["uncertainty"] = Row(_hull(region.uncertainty for region in regions))
+        rows["uncertainty_pointwise"] = Row(_hull(region.pointwise for region in regions))
+        joined = [rows["ignorance"].limits, rows["uncertainty"].limits]
+        alone = [regions[0].ignorance, regions[0].uncertainty]
+        if not np.allclose(joined, alone, rtol=1e-3, atol=0):
+            notes.append("These bounds go beyond bounds(), to cover the priors' central intervals.")
     draws = posterior.estimands
-    rows["posterior"] = Row(np.quantile(draws, _tails(level), axis=0), draws.mean(0))
+    centre, heavy = centres(draws, family.estimands.values())
+    rows["posterior"] = Row(np.quantile(draws, _tails(level), axis=0), centre)
+    if medians := list(compress(names, heavy)):
+        notes.append(
+            f"For {listing(medians)} the posterior estimate is the median: the tails are too heavy "
+            "for a mean."
+        )
     if (spans := prior_spans(posterior, level)) is None:
         notes.append("A prior's central interval lies outside the range that the data allow.")
     else:
-        region = problem._region(spans, level, interval)
+        region = region_over(family, spans, level, interval)
         rows["ignorance_over_prior"] = Row(region.ignorance)
         rows["uncertainty_over_prior"] = Row(region.uncertainty)
-    if not problem._informed:
-        robust = robust_interval(posterior.finding(extremes)["ends"].values, level)
+    if not family.informed:
+        robust = robust_interval(posterior.finding(prior_free_extremes)["ends"].values, level)
         rows["robust_posterior"] = Row(robust, shown=np.isfinite(robust).any(0))
     if posterior.sample.allowed_mass < 0.995:
         notes.append(f"The data rule out {1 - posterior.sample.allowed_mass:.0%} of the prior.")
-    return method_table(names, rows).annotated(problem.estimands, notes)
+    table = method_table(names, rows).annotated(family.estimands, notes)
+    table.attrs["medians"] = medians
+    if len(regions) > 1:
+        table.attrs["prior_free_uncertainty"] = regions[0].uncertainty.T.tolist()
+    return table
 
 
 def ignorance(posterior: Posterior, level: float) -> Table:
     """Split each estimand's posterior variance."""
     check_interval(level, "auto")
-    problem, varying = posterior.problem, posterior.priors.varying
+    family, varying = posterior.family, posterior.priors.varying
     within, between = split_variance(posterior)
     total = np.where(within + between > 0, within + between, 1.0)
-    low, high = problem._region({}, level, "auto").ignorance
+    low, high = _hull(region.ignorance for region in _regions(posterior, level, "auto"))
     lower, upper = np.quantile(posterior.estimands, _tails(level), axis=0)
     overlap = np.maximum(np.minimum(upper, high) - np.maximum(lower, low), 0)
-    wide = high - low > 1e-6 * (upper - lower)
-    covered = np.where(
-        wide, overlap / np.where(wide, high - low, 1), (lower <= low) & (low <= upper)
-    )
+    width = np.subtract(high, low, out=np.zeros_like(low), where=high > low)
+    wide = width > 1e-6 * (upper - lower)
+    covered = np.where(wide, overlap / np.where(wide, width, 1), (lower <= low) & (low <= upper))
     columns = {
         "imprecision_sd": np.sqrt(within),
         "ignorance_sd": np.sqrt(between),
@@ -95,13 +123,13 @@ def ignorance(posterior: Posterior, level: float) -> Table:
         "ignorance_covered": covered,
     }
     sources: dict[str, list[str]] = {}
-    for name, parameter in problem.parameters.items():
+    for name, parameter in family.parameters.items():
         sources.setdefault(parameter.source, []).extend([name] * (name in varying))
     if len(sources) > 1:
         for source, names in sources.items():
             explained = explained_variance(posterior, names) if names else 0
             columns[f"share_{source}"] = explained / total
-    return Table(columns, index=pd.Index(list(problem.estimands), name="estimand"))
+    return Table(columns, index=pd.Index(list(family.estimands), name="estimand"))
 
 
 def diagnose(posterior: Posterior, level: float) -> Table:
@@ -114,7 +142,7 @@ def diagnose(posterior: Posterior, level: float) -> Table:
     table["prior_mass_lost"] = [
         priors.entries[name].prior.lost_mass if name in prior else np.nan for name in table.index
     ]
-    limited = posterior.problem._allowed(posterior.problem._fitted)
+    limited = posterior.family.allowed(posterior.family.fitted)
     table["prior_mass_allowed"] = [
         (sample.allowed_mass if name in limited else 1.0) if name in prior else np.nan
         for name in table.index
@@ -130,4 +158,4 @@ def diagnose(posterior: Posterior, level: float) -> Table:
 
 def figure_data(posterior: Posterior) -> xr.Dataset | None:
     """Return the numbers behind the family's own plots."""
-    return posterior.problem._figure_data()
+    return posterior.family.figure_data()

@@ -1,29 +1,26 @@
 """Sampling a problem, and turning the draws into ArviZ groups."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayes_sens._engine.allowed import draw_from_prior
-from bayes_sens._engine.arguments import seed
-from bayes_sens._engine.arrays import Array, Values
-from bayes_sens._engine.direct import Sample, sample_directly
-from bayes_sens._engine.model import build_model
-from bayes_sens._engine.nuts import sample_by_nuts
-from bayes_sens._engine.prior_set import PriorSet
-from bayes_sens._engine.terms import stored_name
-from bayes_sens._errors import InputError, check_choice, check_count, check_size
+from bayes_sens._core.arrays import Array, Values
+from bayes_sens._core.errors import InputError, check_choice, check_count, check_size
+from bayes_sens._core.progress import progress_shown
+from bayes_sens._core.terms import stored_name
+from bayes_sens._estimation.family import Family
+from bayes_sens._inference.allowed import draw_from_prior
+from bayes_sens._inference.arguments import seed
+from bayes_sens._inference.direct import Sample, sample_directly
+from bayes_sens._inference.model import build_model
+from bayes_sens._inference.nuts import sample_by_nuts
+from bayes_sens._inference.prior_set import PriorSet
 from bayes_sens._results import diagnostics
-
-if TYPE_CHECKING:
-    from bayes_sens._engine.problem import Problem
 
 MOST_NUMBERS = 400_000_000  # Draws times variables.
 PRIOR_DRAWS = 500  # As in PyMC.
@@ -39,7 +36,7 @@ class Posterior:
 
     def __init__(
         self,
-        problem: Problem,
+        family: Family,
         priors: PriorSet,
         draws: int,
         chains: int,
@@ -49,20 +46,29 @@ class Posterior:
     ) -> None:
         check_choice("sampler", sampler, ("auto", "direct", "nuts"))
         self.shape = (check_count("chains", chains), check_count("draws", draws, least=10))
-        numbers = chains * draws * (problem._width + len(problem.estimands) + 30)
+        numbers = chains * draws * (family.width + len(family.estimands) + 30)
         check_size("numbers to hold the draws", numbers, MOST_NUMBERS, "Ask for fewer draws.")
-        self.problem, self.priors, self.progressbar = problem, priors, progressbar
+        self.family = family
+        self.priors = priors
+        self.progressbar = progressbar
         self.seed = seed(random_seed)
         self.concerns: list[str] = []
         self.findings: dict[str, Any] = {}
+        with progress_shown(progressbar):
+            self._sample(sampler)
+
+    def _sample(self, sampler: str) -> None:
+        family = self.family
+        priors = self.priors
+        chains, draws = self.shape
         if sampler != "nuts":
             rng = self.rng("direct")
-            self._adopt(sample_directly(problem, priors, chains, draws, rng, progressbar))
+            self._adopt(sample_directly(family, priors, chains, draws, rng))
         if sampler == "nuts" or (sampler == "auto" and self.concerns):
             if not self.model.free_RVs:
                 raise InputError("Every parameter is fixed, so NUTS has nothing to sample.")
             rng = self.rng("nuts")
-            self._adopt(sample_by_nuts(self.model, priors, chains, draws, rng, progressbar))
+            self._adopt(sample_by_nuts(self.model, priors, chains, draws, rng, self.progressbar))
 
     def __getstate__(self) -> dict[str, Any]:
         # A model with custom densities does not pickle; it is rebuilt when needed.
@@ -76,30 +82,31 @@ class Posterior:
         """Return ``function(self, **arguments)``, computed once."""
         key = finding_key(function, arguments)
         if key not in self.findings:
-            self.findings[key] = function(self, **arguments)
+            with progress_shown(self.progressbar):
+                self.findings[key] = function(self, **arguments)
         return self.findings[key]
 
     def _adopt(self, sample: Sample) -> None:
         self.sample = sample
         flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
         if sample.sampler == "nuts":
-            flat = self.problem._derive(flat, self.progressbar)
+            flat = self.family.derive(flat)
         self.values = flat
         """Every variable and quantity, with the chains laid end to end."""
-        self.estimands: Array = self.problem._stack(self.values)
+        self.estimands: Array = self.family.stack(self.values)
         self.concerns = diagnostics.concerns(sample, self.watched)
 
     @cached_property
     def identified(self) -> Values:
         """The draws that the map needs besides the sensitivity parameters."""
-        names = self.problem._prepare(self.problem._fitted)
+        names = self.family.prepare(self.family.fitted)
         return {name: self.values[name] for name in names}
 
     @property
     def watched(self) -> Values:
         """Each estimand and each sensitivity parameter that varies, as (chain, draw)."""
-        columns = dict(zip(self.problem.estimands, self.estimands.T, strict=True))
-        for name in self.problem.parameters:
+        columns = dict(zip(self.family.estimands, self.estimands.T, strict=True))
+        for name in self.family.parameters:
             if np.ptp(self.values[name]) > 0:
                 columns[name] = self.values[name]
         return {name: column.reshape(self.shape) for name, column in columns.items()}
@@ -107,38 +114,36 @@ class Posterior:
     @cached_property
     def model(self) -> pm.Model:
         """The PyMC model, built when first needed."""
-        return build_model(self.problem, self.priors)
+        return build_model(self.family, self.priors)
 
     @cached_property
     def prior_values(self) -> Values:
         """Draws from the prior, within the allowable range, and the quantities that they imply."""
-        problem = self.problem
+        family = self.family
         rng = self.rng("prior")
         # Where preparing a draw is costly, a few are made and each is used several times.
-        prepares = len(self.identified) > len(problem._variables)
-        count = int(np.clip(5e4 / problem._cost, 25, PRIOR_DRAWS)) if prepares else PRIOR_DRAWS
-        values = self.priors.draw([v.name for v in problem._variables], rng, count)
-        with np.errstate(all="ignore"):
-            values = draw_from_prior(
-                problem, self.priors, problem._prepare(values), rng, PRIOR_DRAWS
-            )
-            derived = values | problem._in_chunks(problem._quantities, values)
-        usable = np.isfinite(problem._stack(derived)).all(1)
+        prepares = len(self.identified) > len(family.variables)
+        count = int(np.clip(5e4 / family.cost, 25, PRIOR_DRAWS)) if prepares else PRIOR_DRAWS
+        values = self.priors.draw([v.name for v in family.variables], rng, count)
+        with np.errstate(all="ignore"), progress_shown(False):
+            values = draw_from_prior(family, self.priors, family.prepare(values), rng, PRIOR_DRAWS)
+            derived = values | family.in_chunks(family.quantities, values)
+        usable = np.isfinite(family.stack(derived)).all(1)
         return {name: v[usable] for name, v in derived.items()}
 
     def dataset(self, values: Values, chains: int) -> xr.Dataset:
         """Label flat draws with the model's names, dimensions and coordinates."""
-        problem = self.problem
-        first = [*(e.variable for e in problem.estimands.values()), *problem.parameters]
+        family = self.family
+        first = [*(e.variable for e in family.estimands.values()), *family.parameters]
         variables = {
             stored_name(name): (
-                ("chain", "draw", *problem._dims.get(name, ())),
+                ("chain", "draw", *family.dims.get(name, ())),
                 values[name].reshape(chains, -1, *values[name].shape[1:]),
             )
             for name in dict.fromkeys([*first, *values])
         }
-        coords = dict(problem._all_coords)
-        for entry in self.priors.covering(problem.parameters):
+        coords = dict(family.coords)
+        for entry in self.priors.covering(family.parameters):
             if len(entry.names) > 1:
                 joint = np.stack([values[name] for name in entry.names], axis=-1)
                 label = entry.variable
@@ -156,10 +161,10 @@ class Posterior:
         posterior = self.dataset(self.values, self.shape[0])
         stats = {"diverging": np.zeros(self.shape, dtype=bool)} | self.sample.stats
         observed: dict[str, Any] = {}
-        for block in self.problem._blocks:
+        for block in self.family.blocks:
             observed |= block.observed()
         used = {dim for dims, _ in observed.values() for dim in dims}
-        coords = {k: np.asarray(v) for k, v in self.problem._all_coords.items() if k in used}
+        coords = {k: np.asarray(v) for k, v in self.family.coords.items() if k in used}
         groups = {
             "posterior": posterior.assign_attrs(sampler=self.sample.sampler),
             "prior": self.dataset(self.prior_values, 1),

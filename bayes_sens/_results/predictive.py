@@ -9,11 +9,11 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph.replace import vectorize_graph
 
-from bayes_sens._engine import arrays as xp
-from bayes_sens._engine.arrays import Values
-from bayes_sens._engine.blocks import Block
-from bayes_sens._engine.interpreter import using_pytensor
-from bayes_sens._errors import InputError, check_size
+from bayes_sens._core import arrays as xp
+from bayes_sens._core.arrays import Values
+from bayes_sens._core.errors import InputError, check_size
+from bayes_sens._estimation.blocks import Block
+from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._results.posterior import Posterior
 
 MOST_VALUES = 100_000_000  # Draws times observations.
@@ -43,9 +43,9 @@ def _group(
     posterior: Posterior, of_block: Callable[[Block, Values], Values], refusal: str
 ) -> xr.Dataset:
     """Evaluate a function of each block's draws in pieces, and label the results."""
-    problem, count = posterior.problem, len(posterior.estimands)
+    family, count = posterior.family, len(posterior.estimands)
     variables, total = {}, 0
-    for block in problem._blocks:
+    for block in family.blocks:
         values = {k: posterior.values[k] for k in _inputs(block)}
         first = xp.take(values, slice(1))
         if block.pointwise(first) == {}:
@@ -73,7 +73,7 @@ def _group(
         )
     coords = {"chain": range(posterior.shape[0]), "draw": range(posterior.shape[1])}
     used = {dim for dims, _ in variables.values() for dim in dims}
-    coords |= problem._all_coords
+    coords |= family.coords
     return xr.Dataset(variables, {k: np.asarray(v) for k, v in coords.items() if k in used})
 
 
@@ -84,7 +84,7 @@ def _inputs(block: Block) -> list[str]:
 def _observed(posterior: Posterior, block: Block, values: Values) -> tuple[Values, Values]:
     """Return symbols for one draw, and the block's observed PyMC variables in terms of them."""
     inputs = {name: pt.tensor(shape=v.shape[1:]) for name, v in values.items()}
-    with pm.Model(coords=posterior.problem._all_coords, model=None) as model:
+    with pm.Model(coords=posterior.family.coords, model=None) as model:
         block.observe(inputs)
     return inputs, {rv.name: (rv, model.rvs_to_values[rv]) for rv in model.observed_RVs}
 

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import xarray as xr
 
-from bayes_sens._engine import arguments
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.family import Family
-from bayes_sens._engine.terms import Estimand, Outline, Parameter
-from bayes_sens._engine.tipping import Curves, crossings, origin
-from bayes_sens._errors import InputError, check_choice, listing
-from bayes_sens._input.thresholds import check_threshold
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError, check_choice, listing
+from bayes_sens._core.terms import Estimand, Outline, Parameter
+from bayes_sens._core.thresholds import check_threshold
+from bayes_sens._inference import arguments
+from bayes_sens._numerics.tipping import Curves, crossings, origin
 from bayes_sens._results import profiles, scaling
 from bayes_sens._results.archive import Archive
 
 if TYPE_CHECKING:
-    from bayes_sens._engine.problem import Problem
-    from bayes_sens._results.fit import Fit
+    from bayes_sens._api.fit import Fit
+    from bayes_sens._api.problem import Problem
 
 NO_EFFECT = 1e-5  # In standard errors: less movement than this is rounding error.
 MINOR = 0.1  # The share of the greatest movement below which a parameter is shown only if asked.
@@ -70,6 +69,11 @@ def bulk(draws: Array) -> Span:
     return float(max(least, 2 * low - high)), float(min(greatest, 2 * high - low))
 
 
+def is_fit(source: object) -> TypeGuard[Fit]:
+    """Say whether something is a fit, live or loaded."""
+    return hasattr(source, "_finding")
+
+
 class Reader:
     """Fetches findings, and makes the default choices that all displays share."""
 
@@ -80,7 +84,7 @@ class Reader:
         self.source: Any = source
         self.outline: Outline = source._outline
         self.parameters = self.outline.parameters
-        self.fitted = not isinstance(source, Family)
+        self.fitted = is_fit(source)
         self.options: dict[str, Any] = {"level": level, "interval": interval}
         self.level = level
         self.summary = self.find(profiles.prior_summary) if self.fitted else xr.Dataset()
@@ -94,7 +98,7 @@ class Reader:
         """Return a finding, from the fit's store if there is one."""
         if self.fitted:
             return self.source._finding(function, **options)
-        return function(profiles.Unfitted(self.source), **options)
+        return function(profiles.Unfitted(self.source._family), **options)
 
     def _saved(self, function: Callable[..., Any]) -> list[dict[str, Any]] | None:
         """Return the requests for a finding that a loaded fit can meet; None if it is live."""

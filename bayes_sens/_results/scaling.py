@@ -8,16 +8,16 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 
-from bayes_sens._engine.arguments import check_interval
-from bayes_sens._engine.arrays import Array, Tensor
-from bayes_sens._engine.direct import sample_directly
-from bayes_sens._engine.prior_set import Entry, PriorSet
-from bayes_sens._engine.priors import Fixed, Prior
-from bayes_sens._engine.terms import Parameter
-from bayes_sens._errors import InputError
+from bayes_sens._core.arrays import Array, Tensor
+from bayes_sens._core.errors import InputError
+from bayes_sens._core.progress import progress
+from bayes_sens._core.terms import Parameter
+from bayes_sens._inference.arguments import check_interval
+from bayes_sens._inference.direct import sample_directly
+from bayes_sens._inference.prior_set import Entry, PriorSet
+from bayes_sens._priors.priors import Fixed, Prior
 from bayes_sens._results.posterior import Posterior
 from bayes_sens._results.profiles import COLUMNS
-from bayes_sens._results.progress import progress
 
 COSTLY = 50  # Array elements for each draw, beyond which fewer scales are tried.
 
@@ -80,13 +80,13 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
     A scale at which the data rule the prior out, or the direct sampler does poorly, gives NaN.
     """
     check_interval(level, "auto")
-    problem = posterior.problem
-    entangled = bool(problem._informed) or problem._restricted
+    family = posterior.family
+    entangled = bool(family.informed) or family.restricted
     if scales is None:
-        count = 9 if problem._cost > COSTLY else 17
+        count = 9 if family.cost > COSTLY else 17
         scales = [0, 0.25, 0.5, 1, 1.5, 2] if entangled else np.linspace(0, 2, count).tolist()
-    values = np.full((3, len(scales), len(problem.estimands)), np.nan)
-    for i, factor in progress(list(enumerate(scales)), "Prior scales", posterior.progressbar):
+    values = np.full((3, len(scales), len(family.estimands)), np.nan)
+    for i, factor in progress(list(enumerate(scales)), "Prior scales"):
         try:
             with np.errstate(invalid="ignore"):
                 draws = _draws(posterior, factor, entangled)
@@ -94,23 +94,23 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
             continue
         if draws is not None:
             values[:, i] = draws.mean(0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
-    coords = {"column": COLUMNS, "scale": scales, "estimand": list(problem.estimands)}
+    coords = {"column": COLUMNS, "scale": scales, "estimand": list(family.estimands)}
     return xr.Dataset({"values": (tuple(coords), values)}, coords)
 
 
 def _draws(posterior: Posterior, factor: float, entangled: bool) -> Array | None:
-    problem, rng = posterior.problem, posterior.rng("scales")
+    family, rng = posterior.family, posterior.rng("scales")
     if factor == 1:
         return posterior.estimands
     if entangled:
-        sample = sample_directly(problem, stretched(posterior.priors, factor), 2, 1000, rng, False)
+        sample = sample_directly(family, stretched(posterior.priors, factor), 2, 1000, rng)
         flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
-        return None if sample.poor else problem._stack(flat)
+        return None if sample.poor else family.stack(flat)
     # The identified draws do not depend on this prior, so only the parameters' draws move.
-    eta = {name: posterior.values[name] for name in problem.parameters}
+    eta = {name: posterior.values[name] for name in family.parameters}
     inside = np.ones(len(posterior.estimands), dtype=bool)
     for name in posterior.priors.varying:
-        parameter = problem.parameters[name]
+        parameter = family.parameters[name]
         eta[name] = parameter.null + factor * (eta[name] - parameter.null)
         inside &= (eta[name] >= parameter.support[0]) & (eta[name] <= parameter.support[1])
-    return problem._estimand_values(posterior.identified | eta)[inside]
+    return family.estimand_values(posterior.identified | eta)[inside]

@@ -1,5 +1,7 @@
 """Saving and loading fits: netCDF and JSON, with no pickle."""
 
+from __future__ import annotations
+
 import json
 import zlib
 from contextlib import suppress
@@ -7,22 +9,24 @@ from dataclasses import asdict
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.terms import Estimand, Outline, Parameter
-from bayes_sens._errors import InputError, listing
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError, listing
+from bayes_sens._core.progress import progress, progress_shown
+from bayes_sens._core.terms import Estimand, Outline, Parameter
 from bayes_sens._results import findings
 from bayes_sens._results.archive import Archive, Record
 from bayes_sens._results.files import replacing
-from bayes_sens._results.fit import Fit
-from bayes_sens._results.progress import progress
 from bayes_sens._results.reader import Reader
 from bayes_sens._results.table import Table, ordered_index
+
+if TYPE_CHECKING:
+    from bayes_sens._api.fit import Fit
 
 FORMAT_VERSION = 1
 GROUP = "bayes_sens"
@@ -47,20 +51,8 @@ def save(fit: Fit, path: str | PathLike[str]) -> Path:
     return Path(path)
 
 
-def load(path: str | PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote. Nothing in the file is run as code.
-
-    Parameters
-    ----------
-    path : path
-        The netCDF file.
-
-    Returns
-    -------
-    Fit
-        It compares, explains, plots and reports without the original data, and has no
-        ``problem`` or ``model``.
-    """
+def read(path: str | PathLike[str]) -> Archive:
+    """Read what `save` wrote."""
     refusal = f"{str(path)!r} is not a fit written by Fit.save, or it is damaged."
     with Path(path).open("rb") as file:
         try:
@@ -75,7 +67,7 @@ def load(path: str | PathLike[str]) -> Fit:
             f"{str(path)!r} has format version {found}, and this release of bayes_sens reads "
             f"version {FORMAT_VERSION}. Upgrade bayes_sens."
         )
-    return Fit(archive)
+    return archive
 
 
 def _compute_defaults(fit: Fit) -> None:
@@ -85,10 +77,11 @@ def _compute_defaults(fit: Fit) -> None:
     tables = [fit.compare, fit.ignorance, fit.diagnose]
     others = [partial(fit._finding, f) for f in (findings.extremes, findings.figure_data)]
     requests = [*tables, *others, *Reader(fit).default_requests()]
-    for request in progress(requests, "Saving", fit._posterior.progressbar):
-        # A plot that this problem cannot have is refused again, in words, when it is asked for.
-        with suppress(InputError):
-            request()
+    with progress_shown(fit._posterior.progressbar):
+        for request in progress(requests, "Saving"):
+            # A plot that this problem cannot have is refused again, in words, when it is asked for.
+            with suppress(InputError):
+                request()
 
 
 def _with_fletcher32(tree: xr.DataTree) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.terms import Estimand
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.terms import Estimand
 
 _LIMITS = ("estimate", "lower", "upper")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.terms import Estimand
-from bayes_sens._engine.tipping import origin
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.terms import Estimand
+from bayes_sens._numerics.tipping import origin
 from bayes_sens._results import profiles
 from bayes_sens._results.reader import Reader, is_flat
 from bayes_sens._results.wording import (

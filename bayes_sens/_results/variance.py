@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import special
 
-from bayes_sens._engine.arrays import Array, Values
+from bayes_sens._core.arrays import Array, Values
 
 if TYPE_CHECKING:
     from bayes_sens._results.posterior import Posterior
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 def split_variance(posterior: Posterior) -> tuple[Array, Array]:
     """Return E Var(estimand | parameters) and Var E(estimand | parameters)."""
-    problem, varying = posterior.problem, posterior.priors.varying
+    family, varying = posterior.family, posterior.priors.varying
     total = posterior.estimands.var(0)
     if not varying:
         return total, np.zeros_like(total)
-    if problem._informed:
+    if family.informed:
         explained = explained_variance(posterior, varying)
         return total - explained, explained
     within, between = _by_swapping(posterior)
@@ -31,16 +31,16 @@ def split_variance(posterior: Posterior) -> tuple[Array, Array]:
 
 def _by_swapping(posterior: Posterior) -> tuple[Array, Array]:
     """Pair each draw's parameters with other draws' variables (Jansen 1999; Owen 2013)."""
-    problem, identified = posterior.problem, posterior.identified
+    family, identified = posterior.family, posterior.identified
     rng, own = posterior.rng("ignorance"), posterior.estimands
-    eta = {name: posterior.values[name] for name in problem.parameters}
+    eta = {name: posterior.values[name] for name in family.parameters}
 
-    partner = _partners(posterior, eta, rng) if problem._restricted else rng.permutation(len(own))
-    swapped = problem._estimand_values(_pick(identified, partner) | eta)
+    partner = _partners(posterior, eta, rng) if family.restricted else rng.permutation(len(own))
+    swapped = family.estimand_values(_pick(identified, partner) | eta)
     within = ((own - swapped) ** 2).mean(0) / 2
-    if problem._restricted:
+    if family.restricted:
         return within, np.maximum(own.var(0) - within, 0)
-    reshuffled = problem._estimand_values(identified | _pick(eta, rng.permutation(len(own))))
+    reshuffled = family.estimand_values(identified | _pick(eta, rng.permutation(len(own))))
     between = ((own - reshuffled) * (swapped - own[partner])).mean(0)
     return within, np.maximum(between, 0)
 
@@ -52,7 +52,7 @@ def _partners(posterior: Posterior, eta: Values, rng: np.random.Generator) -> Ar
     for _ in range(200):
         offered = rng.permutation(count)[: len(waiting)]
         pairs = _pick(posterior.identified, offered) | _pick(eta, waiting)
-        allowed = np.broadcast_to(posterior.problem._is_allowed(pairs), waiting.shape)
+        allowed = np.broadcast_to(posterior.family.is_allowed(pairs), waiting.shape)
         partner[waiting[allowed]], waiting = offered[allowed], waiting[~allowed]
         if not len(waiting):
             break

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.terms import REAL, UNIT, Estimand, Parameter
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.terms import REAL, UNIT, Estimand, Parameter
 
 MOST_NAMED = 4  # Parameters that one sentence lists.
 

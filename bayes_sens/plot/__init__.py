@@ -1,7 +1,9 @@
 """Plots. Each takes and returns matplotlib axes, and leaves global settings alone."""
 
+from bayes_sens._figures.compare import compare
+from bayes_sens._figures.sweep import sweep
+from bayes_sens._figures.tipping_map import tipping_map
 from bayes_sens.plot._calibration import coverage, ranks
-from bayes_sens.plot._compare import compare
 from bayes_sens.plot._confounder import confounder_contours
 from bayes_sens.plot._heckman import heckman_profile
 from bayes_sens.plot._joint_region import joint_region
@@ -9,9 +11,7 @@ from bayes_sens.plot._local import pseudovariance, widening_factors, working_reg
 from bayes_sens.plot._meta import confounding_intervals, copas_contour, forest, funnel
 from bayes_sens.plot._priors import ignorance, implied, prior_posterior, prior_scale
 from bayes_sens.plot._survival import survival
-from bayes_sens.plot._sweep import sweep
 from bayes_sens.plot._tables import number_line
-from bayes_sens.plot._tipping_map import tipping_map
 
 __all__ = [
     "compare",

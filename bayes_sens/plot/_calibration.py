@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from bayes_sens._calibration.result import Calibration
-from bayes_sens._errors import InputError, check_choice
-from bayes_sens.plot._common import PALETTE, axes, plain
+from bayes_sens._core.errors import InputError, check_choice
+from bayes_sens._figures.common import PALETTE, axes, plain
 
 
 def _check(calibration: Calibration) -> None:

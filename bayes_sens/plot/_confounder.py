@@ -11,13 +11,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._errors import InputError, check_choice, check_number
-from bayes_sens._results.fit import Fit
-from bayes_sens.plot._common import COLOURS, axes, figure_data, legend, plain
+from bayes_sens._api.fit import Fit
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError, check_choice, check_number
+from bayes_sens._figures.common import COLOURS, axes, figure_data, legend, plain
 
 if TYPE_CHECKING:
-    from bayes_sens._engine.problem import Problem
+    from bayes_sens._api.problem import Problem
 
 SURFACES = {"estimate": "Estimate", "lower": "Lower 95% limit", "upper": "Upper 95% limit"}
 PRIOR_POINTS = 600

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
 
-from bayes_sens._errors import InputError, check_number
-from bayes_sens.plot._common import COLOURS, axes, figure_data, legend
+from bayes_sens._core.errors import InputError, check_number
+from bayes_sens._figures.common import COLOURS, axes, figure_data, legend
 
 TICKS = (-0.999, -0.99, -0.9, -0.5, 0, 0.5, 0.9, 0.99, 0.999)
 

@@ -13,11 +13,9 @@ from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._results.fit import Fit
-from bayes_sens._results.reader import Reader
-from bayes_sens._results.wording import level_text, shown
-from bayes_sens.plot._common import (
+from bayes_sens._api.fit import Fit
+from bayes_sens._core.arrays import Array
+from bayes_sens._figures.common import (
     COLOURS,
     axes,
     estimand_label,
@@ -26,9 +24,11 @@ from bayes_sens.plot._common import (
     ratio_axis,
     whole_ticks,
 )
+from bayes_sens._results.reader import Reader
+from bayes_sens._results.wording import level_text, shown
 
 if TYPE_CHECKING:
-    from bayes_sens._engine.problem import Problem
+    from bayes_sens._api.problem import Problem
 
 LIGHT, DARK = "#D3E6F1", "#6FAFD4"  # Tints of the bounds' colour: the pieces must be opaque.
 

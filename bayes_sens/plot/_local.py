@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from bayes_sens import local
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.newton import matrix_root
-from bayes_sens._engine.terms import Estimand
-from bayes_sens._errors import InputError, listing
-from bayes_sens._local.geometry import Geometry
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError, listing
+from bayes_sens._core.terms import Estimand
+from bayes_sens._families.local.geometry import Geometry
+from bayes_sens._figures.common import COLOURS, PALETTE, axes, figure_data, plain, ratio_axis
+from bayes_sens._numerics.newton import matrix_root
 from bayes_sens._results.reader import Reader
 from bayes_sens._results.wording import shown
-from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain, ratio_axis
 
 EFFICIENCY = "Efficiency λ: the share of the information that is observed"
 

@@ -1,23 +1,36 @@
 """Plots of a meta-analysis."""
 
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
-from bayes_sens._engine import arguments
-from bayes_sens._engine.arrays import Array
-from bayes_sens._engine.intervals import critical_value
-from bayes_sens._errors import InputError
-from bayes_sens._results.fit import Fit
-from bayes_sens.meta._analysis import MetaAnalysis
-from bayes_sens.meta._storage import as_arguments, funnel_grid
-from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, legend, plain, ratio_axis
+from bayes_sens._api.fit import Fit
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError
+from bayes_sens._core.thresholds import check_threshold
+from bayes_sens._families.meta.likelihood import PUBLICATION
+from bayes_sens._families.meta.problem import MetaAnalysis
+from bayes_sens._families.meta.storage import as_arguments, funnel_grid
+from bayes_sens._families.meta.studies import Studies
+from bayes_sens._figures.common import (
+    COLOURS,
+    PALETTE,
+    axes,
+    figure_data,
+    legend,
+    plain,
+    ratio_axis,
+)
+from bayes_sens._numerics.intervals import critical_value
+from bayes_sens._results.centres import centres
 
 type Source = MetaAnalysis | Fit
 
@@ -41,11 +54,12 @@ def forest(source: Source, *, level: float = 0.95, ax: Axes | None = None) -> Ax
     -------
     matplotlib.axes.Axes
     """
-    problem = _problem(source)
-    studies, weights = problem._usual.studies, problem._usual.weights
+    problem, data = _read(source)
+    studies = Studies(data["effect"].values, data["variance"].values)
+    weights = 1 / (studies.variance + problem.heterogeneity()["tau2"])
     summaries = {"Usual analysis": (_usual(problem, level), COLOURS["ignorable"])}
     if isinstance(source, Fit):
-        summaries["Posterior"] = (_posterior(source, level), COLOURS["posterior"])
+        summaries["Posterior"] = (_posterior(problem, source, level), COLOURS["posterior"])
     labelled, lines = len(studies) <= MOST_LABELS, min(len(studies), MOST_LABELS)
     ax = axes(ax, (6.4, 1.5 + (0.17 if labelled else 0.07) * lines))
     rank = np.arange(len(studies)) if labelled else studies.variance.argsort().argsort()
@@ -62,7 +76,7 @@ def forest(source: Source, *, level: float = 0.95, ax: Axes | None = None) -> Ax
         )
     ax.axvline(_shown(problem, 0), color="0.5", lw=0.8, zorder=0)
     shown = slice(None) if labelled else slice(0)
-    names = [plain(label) for label in [*problem._labels[shown], *summaries]]
+    names = [plain(label) for label in [*data["label"].values[shown], *summaries]]
     ax.set_yticks([*rows[shown], *below], names, fontsize=8)
     ax.tick_params(axis="y", length=0)
     ax.set_ylim(below[-1] - gap, 1)
@@ -89,45 +103,34 @@ def funnel(
     -------
     matplotlib.axes.Axes
     """
-    problem = _problem(source)
-    usual, likelihood = problem._usual, problem._likelihood
+    problem, data = _read(source)
+    studies = Studies(data["effect"].values, data["variance"].values)
+    usual = float(problem.estimate()["estimate"].iloc[0])
+    selection = [name for name, p in problem.parameters.items() if p.source == PUBLICATION]
     given = dict(at or {})
     if isinstance(source, Fit):
-        given = {name: float(source.draws(name).median()) for name in problem._informed} | given
+        given = {name: float(source.draws(name).median()) for name in selection} | given
+    # The studies scatter about a mean that still holds any other biases.
+    given = {k: v for k, v in given.items() if k in selection or k not in problem.parameters}
     row = problem.estimate(given).iloc[0]
-    held = arguments.held_values(problem.parameters, given)
-    eta = {name: problem.parameters[name].stand_in([value]) for name, value in held.items()}
-    effect, se = funnel_grid(usual)
-    ax, across = axes(ax, (6.8, 4.8)), _shown(problem, effect)
+    effect, se = funnel_grid(studies.effect, studies.variance, usual)
+    ax = axes(ax, (6.8, 4.8))
+    across = _shown(problem, effect)
     if row.get("unpublished", 0) > 0:
-        pooled, tau = likelihood.solve(eta).centre[0]
-        values = {name: v[0] for name, v in eta.items()} | {"pooled": pooled, "tau": tau}
-        values["rho_selection"] = row.get("rho_fitted")
-        # The Copas model says nothing of studies more precise than any that was seen.
-        within = np.clip(se, usual.studies.se.min(), None) if "boundary" in row else se
-        chance = likelihood.chance(*np.meshgrid(effect, within), values)
+        chance = problem.publication_chance(effect, se[:, None], given)
         shading = ax.pcolormesh(across, se, chance, cmap=SHADES, vmin=0, vmax=1, rasterized=True)
-        kind = "Chance" if "boundary" in row else "Relative chance"
+        kind = "Chance" if "p_least_precise" in selection else "Relative chance"
         ax.figure.colorbar(shading, ax=ax, label=f"{kind} of publication")
-        ax.axvline(
-            _shown(problem, pooled), color=COLOURS["posterior"], label="Corrected for selection"
-        )
+        corrected = _shown(problem, row["estimate"])
+        ax.axvline(corrected, color=COLOURS["posterior"], label="Corrected for selection")
     ax.axvline(
-        _shown(problem, usual.estimate),
-        color=COLOURS["ignorable"],
-        ls="--",
-        lw=1,
-        label="Usual estimate",
+        _shown(problem, usual), color=COLOURS["ignorable"], ls="--", lw=1, label="Usual estimate"
     )
-    margin = critical_value(0.95) * np.sqrt(se**2 + usual.tau2)
-    edges = ax.plot(
-        _shown(problem, usual.estimate + np.outer(margin, [-1, 1])), se, ":", color="0.3", lw=1
-    )
+    margin = critical_value(0.95) * np.sqrt(se**2 + problem.heterogeneity()["tau2"])
+    edges = ax.plot(_shown(problem, usual + np.outer(margin, [-1, 1])), se, ":", color="0.3", lw=1)
     edges[0].set_label("95% of studies, if unselected")
-    size = np.clip(2000 / len(usual.studies), 3, 22)
-    ax.scatter(
-        _shown(problem, usual.studies.effect), usual.studies.se, size, "black", zorder=3, lw=0
-    )
+    size = np.clip(2000 / len(studies), 3, 22)
+    ax.scatter(_shown(problem, studies.effect), studies.se, size, "black", zorder=3, lw=0)
     ax.set(xlim=(across[0], across[-1]), ylim=(se[-1], 0), ylabel="Standard error")
     _effect_axis(ax, "x", problem)
     legend(ax)
@@ -154,7 +157,9 @@ def copas_contour(
     -------
     matplotlib.axes.Axes
     """
-    problem, names = _problem(source), ("p_most_precise", "p_least_precise")
+    problem, data = _read(source)
+    value = check_threshold(problem.estimands["effect"], value)
+    names = ("p_most_precise", "p_least_precise")
     if names[0] not in problem.parameters:
         raise InputError("This plot needs bs.meta.Copas among the biases.")
     chances = np.linspace(0.05, 0.995, 36)
@@ -178,7 +183,7 @@ def copas_contour(
 
     shown = _shown(problem, grid["estimate"])
     contours(shown, 7, _effect_name(problem), color=COLOURS["ignorable"], ls="-", lw=1.2)
-    counts = [float(f"{share * len(problem._labels):.1g}") for share in (0.2, 0.6, 2, 6)]
+    counts = [float(f"{share * data.sizes['study']:.1g}") for share in (0.2, 0.6, 2, 6)]
     contours(grid["unpublished"], counts, "Unpublished studies", color=PALETTE[0], ls="--", lw=0.8)
     room = np.minimum(value - grid["lower"], grid["upper"] - value)
     if (room > 0).any():
@@ -228,7 +233,7 @@ def confounding_intervals(
     -------
     matplotlib.axes.Axes
     """
-    problem = _problem(source)
+    problem = _read(source)[0]
     is_fit = isinstance(source, Fit)
     if "rho" not in problem.parameters:
         raise InputError("This plot needs bs.meta.Confounding among the biases.")
@@ -258,7 +263,9 @@ def confounding_intervals(
         span, shade = ax.get_xlim(), {"color": COLOURS["posterior"], "alpha": 0.12, "lw": 0}
         handles.append(
             ax.axhspan(
-                *_shown(problem, _posterior(source, level)[1:]), label="Credible interval", **shade
+                *_shown(problem, _posterior(problem, source, level)[1:]),
+                label="Credible interval",
+                **shade,
             )
         )
         handles.append(_dots(ax, source.draws("rho"), _shown(problem, source.draws("effect"))))
@@ -269,20 +276,25 @@ def confounding_intervals(
     return ax
 
 
-def _problem(source: Source) -> MetaAnalysis:
+def _read(source: Source) -> tuple[MetaAnalysis, xr.Dataset]:
+    """Return the problem and its studies. A loaded fit has only the studies, to refit."""
     data = figure_data(source)
     if "meta_analysis" not in data:
         raise InputError("This plot needs a MetaAnalysis, or a fit of one.")
-    return source if isinstance(source, MetaAnalysis) else MetaAnalysis(**as_arguments(data))
+    with suppress(InputError):
+        return cast(MetaAnalysis, source.problem if isinstance(source, Fit) else source), data
+    return MetaAnalysis(**as_arguments(data)), data
 
 
 def _usual(problem: MetaAnalysis, level: float, interval: str = "auto") -> Array:
-    return problem._usual.estimate + problem._margin(level, interval) * np.array([0, -1, 1])
+    table = problem.estimate(level=level, interval=interval)
+    return table[["estimate", "lower", "upper"]].to_numpy()[0]
 
 
-def _posterior(fit: Fit, level: float) -> Array:
-    draws = fit.draws("effect").values
-    return np.append(draws.mean(), np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]))
+def _posterior(problem: MetaAnalysis, fit: Fit, level: float) -> Array:
+    draws = fit.draws("effect").values.reshape(-1, 1)
+    centre = centres(draws, problem.estimands.values())[0]
+    return np.append(centre, np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]))
 
 
 def _dots(ax: Axes, x: Any, y: Any) -> Any:
@@ -293,14 +305,14 @@ def _dots(ax: Axes, x: Any, y: Any) -> Any:
 
 
 def _effect_name(problem: MetaAnalysis) -> str:
-    return "Ratio" if problem._ratio else "Effect"
+    return "Ratio" if problem.estimands["effect"].ratio else "Effect"
 
 
 def _shown(problem: MetaAnalysis, effect: Any) -> Any:
-    return np.exp(effect) if problem._ratio else effect
+    return np.exp(effect) if problem.estimands["effect"].ratio else effect
 
 
 def _effect_axis(ax: Axes, which: str, problem: MetaAnalysis) -> None:
     ax.set(**{f"{which}label": _effect_name(problem)})
-    if problem._ratio:
+    if problem.estimands["effect"].ratio:
         ratio_axis(ax, which)

@@ -9,14 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from bayes_sens._engine.prior_set import Priors
-from bayes_sens._engine.tipping import origin
-from bayes_sens._errors import InputError, check_choice
-from bayes_sens._results import profiles
-from bayes_sens._results.fit import Fit
-from bayes_sens._results.reader import Reader, bulk, ranked
-from bayes_sens._results.wording import brief, is_ratio, level_text, shown
-from bayes_sens.plot._common import (
+from bayes_sens._api.fit import Fit
+from bayes_sens._core.errors import InputError, check_choice
+from bayes_sens._figures.common import (
     COLOURS,
     axes,
     density,
@@ -28,9 +23,14 @@ from bayes_sens.plot._common import (
     whole_ticks,
     wrapped,
 )
+from bayes_sens._inference.prior_set import Priors
+from bayes_sens._numerics.tipping import origin
+from bayes_sens._results import profiles
+from bayes_sens._results.reader import Reader, bulk, ranked
+from bayes_sens._results.wording import brief, is_ratio, level_text, shown
 
 if TYPE_CHECKING:
-    from bayes_sens._engine.problem import Problem
+    from bayes_sens._api.problem import Problem
 
 MOST_ROWS, MOST_SCALES = 20, 200
 
@@ -214,7 +214,9 @@ def implied(
         table = reader.find(profiles.implied)
     else:
         problem = source.problem if isinstance(source, Fit) else source
-        table = profiles.implied_by(problem, problem._prior_set(priors), np.random.default_rng(0))
+        table = profiles.implied_by(
+            problem._family, problem._prior_set(priors), np.random.default_rng(0)
+        )
     label, ratio = wrapped(table.attrs["label"], 70), False
     if not label:
         chosen = reader.estimand(estimand)

@@ -10,10 +10,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy import special
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._errors import InputError, check_choice, check_number
-from bayes_sens._results.fit import Fit
-from bayes_sens.plot._common import COLOURS, PALETTE, axes, figure_data, plain, wrapped
+from bayes_sens._api.fit import Fit
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError, check_choice, check_number
+from bayes_sens._figures.common import COLOURS, PALETTE, axes, figure_data, plain, wrapped
 
 MOST_DRAWS = 2000
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayes_sens._engine.arrays import Array
-from bayes_sens._errors import InputError, check_choice
-from bayes_sens._tables.brd import BRDTable
-from bayes_sens._tables.incomplete import IncompleteTable
-from bayes_sens.plot._common import COLOURS, axes, plain
+from bayes_sens._core.arrays import Array
+from bayes_sens._core.errors import InputError, check_choice
+from bayes_sens._families.tables.brd import BRDTable
+from bayes_sens._families.tables.incomplete import IncompleteTable
+from bayes_sens._figures.common import COLOURS, axes, plain
 
 _SIMPLE = {
     "complete_cases": "Complete cases",

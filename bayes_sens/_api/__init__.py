@@ -1,0 +1,1 @@
+"""The calls that every problem and fit offers."""

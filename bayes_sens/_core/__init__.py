@@ -1,0 +1,1 @@
+"""Arrays, errors and the terms in which a model is stated."""

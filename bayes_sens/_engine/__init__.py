@@ -1,1 +1,0 @@
-"""The machinery that every family shares: estimates, bounds, models and samplers."""

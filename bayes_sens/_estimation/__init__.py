@@ -1,0 +1,1 @@
+"""Estimating equations and their sampling error, written once for every family."""

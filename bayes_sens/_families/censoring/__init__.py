@@ -1,0 +1,1 @@
+"""Informative censoring of survival times."""

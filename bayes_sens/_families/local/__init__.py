@@ -1,0 +1,1 @@
+"""Local misspecification of any model."""

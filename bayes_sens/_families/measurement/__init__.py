@@ -1,0 +1,1 @@
+"""Measurement error and misclassification."""

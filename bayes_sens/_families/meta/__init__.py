@@ -1,0 +1,1 @@
+"""Biases of a meta-analysis."""

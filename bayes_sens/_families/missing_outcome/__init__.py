@@ -1,0 +1,1 @@
+"""Outcomes that are missing not at random."""

@@ -1,0 +1,1 @@
+"""The plots that suit every family."""

@@ -1,0 +1,1 @@
+"""Bounds and posterior draws for any family."""

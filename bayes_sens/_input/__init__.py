@@ -1,1 +1,0 @@
-"""Reading and checking the data frames and formulas that users bring."""

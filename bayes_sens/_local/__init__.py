@@ -1,1 +1,0 @@
-"""Local misspecification as a family."""

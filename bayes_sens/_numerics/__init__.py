@@ -1,0 +1,1 @@
+"""Solvers, searches and interval formulas, which know no model."""

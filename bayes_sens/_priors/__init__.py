@@ -1,0 +1,1 @@
+"""Reading priors, and evaluating them without compiling."""

@@ -1,1 +1,0 @@
-"""Regression families, and the pieces that they share."""

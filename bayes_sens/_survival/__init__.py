@@ -1,1 +1,0 @@
-"""Times to an event, with censoring that may be informative."""

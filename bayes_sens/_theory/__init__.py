@@ -1,0 +1,1 @@
+"""Copas and Eguchi's (2005) results, as functions of arrays."""
