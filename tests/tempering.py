@@ -12,7 +12,7 @@ def tempered_block(block, priors, rng):
     """Sequential Monte Carlo, moving the particles by differential evolution."""
     if (exact := block.draw_exact(rng, PARTICLES, stated(block, priors))) is not None:
         return exact
-    target = Target(block, priors, rng, False)
+    target = Target(block, priors, rng)
     start = target._flatten(priors.draw(target._free_names, rng, PARTICLES))
     x = target.supports.unconstrain(start, np.full(target.size, 1e-12))
 

@@ -12,9 +12,17 @@ from scipy import linalg, special, stats
 import bayes_sens as bs
 from bayes_sens import local
 from bayes_sens._core.terms import UNIT, Estimand
+from bayes_sens._families.local.geometry import Geometry
+from bayes_sens._families.local.model import Misspecified
 
 COMPLETE, INCOMPLETE = np.array([[3.0, 2], [2, 7]]), np.diag([1.0, 4])
 C = stats.norm.ppf(0.975)
+
+
+def from_covariances(estimands, estimate, complete, observed):
+    geometry = Geometry(tuple(estimands), estimate, complete, observed, 200)
+    return bs.LocalMisspecification(Misspecified(geometry))
+
 
 # The reference values come from root finding and quadrature on the paper's equations.
 # Columns: λ, k_λ, k* at 95% and 99%, pseudovariance, and ns² for k_λ, k* and doubling.
@@ -219,9 +227,7 @@ class TestSingularProbabilities(TestLocal):
         observed = linalg.block_diag(0.21 * np.array([[1, -1], [-1, 1]]), 0.16) / 200
         complete = observed * np.array([0.6, 0.6, 1])
         estimands = [Estimand(name, name, UNIT) for name in ("yes", "no", "known")]
-        return bs.LocalMisspecification._from_covariances(
-            estimands, shares, complete, observed, 200
-        )
+        return from_covariances(estimands, shares, complete, observed)
 
     def test_ignorance_respects_the_support_and_what_is_known(self, problem):
         ignorance = problem.bounds().xs("ignorance", level="method")[["lower", "upper"]]
@@ -231,9 +237,7 @@ class TestSingularProbabilities(TestLocal):
 @pytest.mark.parametrize("variances", [[0.0, 0.0], [0.0, 0.001]])
 def test_an_estimate_with_no_variance_stays_where_it_is(variances):
     estimands, observed = [Estimand(name, name, UNIT) for name in "ab"], np.diag(variances)
-    problem = bs.LocalMisspecification._from_covariances(
-        estimands, np.array([0, 0.4]), observed / 2, observed, 200
-    )
+    problem = from_covariances(estimands, np.array([0, 0.4]), observed / 2, observed)
     fit = problem.fit({"epsilon": pm.Normal.dist(0, 0.1)}, random_seed=1)
     assert (fit.draws("a") == 0).all()
     assert list(fit.compare().loc[("a", "ignorance")][1:]) == [0, 0]

@@ -67,7 +67,8 @@ class Problem:
         -------
         pandas.DataFrame
             ``estimate``, ``se``, ``lower`` and ``upper`` by estimand; the two-sided ``p_value``
-            against no effect, except in a meta-analysis; and ``loglik`` if there is a likelihood.
+            against no effect, unless the limits come from a profile likelihood; and ``loglik`` if
+            there is a likelihood.
         """
         eta = arguments.held_values(self.parameters, at or {})
         columns = self._columns({k: np.array([v]) for k, v in eta.items()}, level, interval)

@@ -207,7 +207,7 @@ class Sandwich(Evidence):
         return xp.log1p(self.errors(values) ** 2 / self.dof) @ (-(self.dof + 1) / 2)
 
     def observed(self) -> Observed:
-        return {"beta_error": (("beta_error_dim_0",), 0 * self.centre)} | super().observed()
+        return super().observed() or {"beta_error": (("beta_error_dim_0",), 0 * self.centre)}
 
     def observe(self, values: Values) -> None:
         pm.StudentT("beta_error", self.dof, mu=self.errors(values), observed=0 * self.centre)

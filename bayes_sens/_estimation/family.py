@@ -34,8 +34,6 @@ class Family:
     """Whether the estimator solves equations, and gives NaN where no complete data fit."""
     diverges_at_limits = True
     """Whether an estimate that is infinite at a parameter's limit is so in every draw too."""
-    has_p_values = True
-    """Whether `limits` is cheap enough to be inverted for a p-value."""
 
     def __init__(
         self,
@@ -109,6 +107,11 @@ class Family:
         """Return confidence limits."""
         estimands = list(self.estimands.values())
         return confidence_limits(estimands, point, level, interval, self.dof, self.rows)
+
+    @property
+    def has_p_values(self) -> bool:
+        """Whether `limits` is cheap enough to be inverted for a p-value."""
+        return True
 
     def worst_case(self) -> Array | None:
         """Return assumption-free bounds of shape (2, estimand), infinite where there are none."""

@@ -72,7 +72,8 @@ class Population:
         curvatures = typical.curvatures(self.rows, self.people[0], self.residuals[0])
         pairs = zip(typical.derivatives, self.rows.derivatives(curvatures), strict=True)
         self._missed = [exact - own for exact, own in pairs]
-        scale = np.resize(np.abs(self.people[0]) + 1e-300, curvatures[0].shape[1]) ** -0.5
+        sizes = np.abs(self.people[0])
+        scale = np.resize(sizes + 1e-3 * sizes.mean(), curvatures[0].shape[1]) ** -0.5
         self._interpolators = [scale[:, None] * _resolver(own * scale) for own in curvatures]
 
     def at(self, values: Values) -> tuple[Tensor, Tensor]:

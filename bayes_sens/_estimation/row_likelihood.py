@@ -47,7 +47,7 @@ class Unknown:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Contribution:
     """Rows that share one formula for their log likelihood.
 
     ``density(*indices, *data, *parameters)`` gives it elementwise, written with ``xp``. Its
@@ -96,7 +96,7 @@ class RowLikelihood(Block):
     def __init__(
         self,
         unknowns: Sequence[Unknown],
-        parts: Sequence[Rows],
+        parts: Sequence[Contribution],
         nulls: dict[str, float] | None = None,
     ) -> None:
         self.parts = tuple(part for part in parts if len(part.weights))
@@ -199,7 +199,7 @@ class RowLikelihood(Block):
         total = sum(weights.sum() for _, weights in designs)
         return np.linalg.inv(triangle) * np.sqrt(total) * unknown.scale
 
-    def _whitened(self, part: Rows, rows: slice) -> list[Array]:
+    def _whitened(self, part: Contribution, rows: slice) -> list[Array]:
         ones = np.ones((len(part.weights[rows]), 1))
         return [
             (ones if design is None else design[rows])
@@ -208,7 +208,7 @@ class RowLikelihood(Block):
         ]
 
     def _arguments(
-        self, part: Rows, rows: slice, designs: list[Array], z: Array, eta: Values
+        self, part: Contribution, rows: slice, designs: list[Array], z: Array, eta: Values
     ) -> list[Array]:
         """Return the density's arguments at whitened points (batch, size)."""
         indices = []
@@ -221,7 +221,7 @@ class RowLikelihood(Block):
         given = [eta[name][:, None] for name in self.depends_on]
         return [*indices, *(column[rows] for column in part.data), *given]
 
-    def _batches(self, count: int) -> Iterator[tuple[Rows, slice, list[Array], slice]]:
+    def _batches(self, count: int) -> Iterator[tuple[Contribution, slice, list[Array], slice]]:
         """Yield sets of rows, runs of them with their whitened designs, and runs of problems."""
         for part in self.parts:
             for rows in part.pieces():

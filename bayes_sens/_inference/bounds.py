@@ -259,7 +259,7 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     """
     family, box = region.family, region.box
     size = len(box.free)
-    finite = np.isfinite(region.ignorance)
+    finite = SIGNS[:2] * region.ignorance < np.inf
     if not finite.any():
         return np.repeat(region.ignorance[:, None], len(next(iter(values.values()))), axis=1)
 

@@ -152,7 +152,7 @@ def prior_summary(posterior: Posterior) -> xr.Dataset:
     priors, names = posterior.priors, posterior.priors.stated
     quantiles: Values = {}
     for entry in priors.covering(names):
-        quantiles |= entry.split(np.quantile(entry.prior.sample, PROBABILITIES, axis=0))
+        quantiles |= entry.split(entry.prior.quantiles(PROBABILITIES.clip(2.5e-5, 1 - 2.5e-5)))
     draws = priors.draw(names, posterior.rng("summary"), 4000)
     variables = {
         "quantiles": (("parameter", "rank"), np.reshape([quantiles[k] for k in names], (-1, 1001))),

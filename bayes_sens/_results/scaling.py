@@ -16,6 +16,7 @@ from bayes_sens._inference.arguments import check_interval
 from bayes_sens._inference.direct import sample_directly
 from bayes_sens._inference.prior_set import Entry, PriorSet
 from bayes_sens._priors.priors import Fixed, Prior
+from bayes_sens._results.centres import centres
 from bayes_sens._results.posterior import Posterior
 from bayes_sens._results.profiles import COLUMNS
 
@@ -93,7 +94,8 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
         except InputError:
             continue
         if draws is not None:
-            values[:, i] = draws.mean(0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
+            values[0, i] = centres(draws, family.estimands.values())[0]
+            values[1:, i] = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
     coords = {"column": COLUMNS, "scale": scales, "estimand": list(family.estimands)}
     return xr.Dataset({"values": (tuple(coords), values)}, coords)
 

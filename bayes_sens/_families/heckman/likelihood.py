@@ -15,7 +15,7 @@ from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError
 from bayes_sens._estimation.blocks import Solution
-from bayes_sens._estimation.row_likelihood import RowLikelihood, Rows, Slopes, Unknown
+from bayes_sens._estimation.row_likelihood import Contribution, RowLikelihood, Slopes, Unknown
 from bayes_sens._families.heckman.steps import Steps
 from bayes_sens._numerics.curve import Curve
 
@@ -23,7 +23,7 @@ MOST_RHO = 0.9999  # Beyond it the likelihood is a set of hard constraints.
 FARTHEST = float(np.arctanh(MOST_RHO))
 PATH = np.array([0.25, 0.5, 0.75, 1.0, 1.3, 1.6, 2.0, 2.4, 2.9, 3.5, 4.2, FARTHEST])  # atanh(rho)
 LATTICE = np.sinh(np.linspace(-1, 1, 61) * np.arcsinh(FARTHEST))
-SMOOTH_ABOVE = 5000  # Rows beyond which a long sweep is read off the lattice.
+SMOOTH_ABOVE = 5000  # Contribution beyond which a long sweep is read off the lattice.
 
 
 def stretched(rho: Tensor) -> Tensor:
@@ -122,7 +122,7 @@ class Selection(RowLikelihood):
         missing = [("psi", steps.selection.matrix[~seen])]
         weights = sample.sampling.weights
         parts = [
-            Rows(
+            Contribution(
                 "outcome",
                 observed_density,
                 indices,
@@ -130,7 +130,9 @@ class Selection(RowLikelihood):
                 weights[seen],
                 observed_slopes,
             ),
-            Rows("missing", unobserved_density, missing, [], weights[~seen], unobserved_slopes),
+            Contribution(
+                "missing", unobserved_density, missing, [], weights[~seen], unobserved_slopes
+            ),
         ]
         super().__init__(unknowns, parts, {"rho": 0.0})
 

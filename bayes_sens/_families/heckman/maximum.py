@@ -127,7 +127,7 @@ class RobustSelection(Block):
 
     def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
         outcomes = self.model.observed() if self._steps.linear.sampling.independent else {}
-        return {"beta_error": (("beta_error_dim_0",), np.zeros(self._size))} | outcomes
+        return outcomes or {"beta_error": (("beta_error_dim_0",), np.zeros(self._size))}
 
     def observe(self, values: Values) -> None:
         errors, rest = self._factors(values)

@@ -22,8 +22,9 @@ from bayes_sens._core.errors import (
 from bayes_sens._core.terms import REAL
 from bayes_sens._families.local.cell_model import CellModel, Expansion
 from bayes_sens._families.local.cells import Cells
-from bayes_sens._families.local.geometry import Contrast, independent_rows, read_weights
+from bayes_sens._families.local.geometry import Contrast, Geometry, independent_rows, read_weights
 from bayes_sens._families.local.graphs import Densities, is_continuous
+from bayes_sens._families.local.model import Misspecified
 from bayes_sens._families.local.problem import LocalMisspecification
 from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._priors.priors import as_prior
@@ -165,9 +166,8 @@ class Coarsening:
         n = int(counts.sum())
         full, seen = (here.covariance(s) / n for s in (here.complete, here.incomplete))
         slope = None if direction is None else self._bias(here, direction, 1.0)
-        return LocalMisspecification._from_covariances(
-            self._working.estimands, here.estimate, full, seen, n, slope=slope
-        )
+        geometry = Geometry(tuple(self._working.estimands), here.estimate, full, seen, n)
+        return LocalMisspecification(Misspecified(geometry, slope))
 
     @using_pytensor()
     def model(self, data: Any, epsilon: Any, direction: Direction) -> pm.Model:

@@ -69,8 +69,6 @@ class ChainPoint(Point):
 class Chain(Family):
     """Confounding shifts the effect, misclassification shrinks it, and publication selects."""
 
-    has_p_values = False
-
     def __init__(
         self,
         frame: Frame,
@@ -175,6 +173,10 @@ class Chain(Family):
             ends = self._effect(pooled, point.eta)
         lower, upper = np.where(np.isnan(point.estimate), np.nan, ends[..., None])
         return lower, upper
+
+    @property
+    def has_p_values(self) -> bool:
+        return not self.informed
 
     def implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
         if not self.informed:

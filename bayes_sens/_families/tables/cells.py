@@ -33,7 +33,7 @@ class LogRatios(Transform):
         self.others = np.delete(np.arange(size), reference)
 
     def _logits(self, value: Tensor) -> Tensor:
-        zeros = pt.zeros((*value.shape[:-1], self.size))
+        zeros = pt.zeros((*value.shape[:-1], self.size), dtype=value.dtype)
         return pt.set_subtensor(zeros[..., self.others], value)
 
     def forward(self, value: Tensor, *inputs: Any) -> Tensor:
@@ -145,7 +145,7 @@ class Cells(Multinomial):
     def _concentration(self, prior: Prior) -> Array:
         if isinstance(prior, DefaultDirichlet):
             return prior.concentration
-        if isinstance(prior, Stated) and prior.distribution.op.name == "dirichlet":
+        if isinstance(prior, Stated) and isinstance(prior.distribution.op, pm.Dirichlet):
             return prior.distribution.arguments[0]
         raise InputError(
             f"The prior on {OBSERVED} must be a pm.Dirichlet.dist over the "

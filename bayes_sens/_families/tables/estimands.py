@@ -19,6 +19,7 @@ from bayes_sens._core.terms import POSITIVE, REAL, UNIT, Estimand
 from bayes_sens._data.columns import places
 from bayes_sens._families.tables.cells import EMPTY, FLOOR, draw_dirichlet
 from bayes_sens._families.tables.counts import Counts
+from bayes_sens._priors.interpreter import interpret, using_pytensor
 
 DIFFERENCE = (-1.0, 1.0)  # The support of a difference of two probabilities.
 JEFFREYS = 0.5  # The prior count of each outcome of a multinomial.
@@ -126,6 +127,7 @@ class Probability(Summary):
 class Function(Summary):
     """Any smooth function of the complete table, differentiated by PyTensor."""
 
+    @using_pytensor()
     def __init__(self, name: str, function: Callable, levels: dict[Any, list]) -> None:
         self.function = function
         self.variables = list(levels)
@@ -146,12 +148,7 @@ class Function(Summary):
         tables = pt.tensor(shape=(None, *table.type.shape))
         slope: Tensor = pytensor.grad(value, table, disconnected_inputs="ignore")
         self._value, self._gradient = (
-            pytensor.function(
-                [tables],
-                vectorize_graph(output, {table: tables}),  # pyright: ignore
-                mode=xp.INTERPRETED,
-                on_unused_input="ignore",
-            )
+            interpret([tables], vectorize_graph(output, {table: tables}))  # pyright: ignore
             for output in (value, slope)
         )
         support, self.diverges = self._range()
@@ -176,8 +173,7 @@ class Function(Summary):
 
     def _apply(self, function: Any, table: Array, own: tuple[int, ...]) -> Array:
         flat = np.ascontiguousarray(table.reshape(-1, table.shape[-1]))
-        with np.errstate(all="ignore"):
-            result = np.broadcast_to(function(flat), (len(flat), *own))
+        result = np.broadcast_to(function(flat), (len(flat), *own))
         return result.reshape((*table.shape[:-1], *own))
 
     def __call__(self, table: Tensor) -> Tensor:

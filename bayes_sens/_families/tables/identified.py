@@ -62,6 +62,10 @@ class ModelledTable(TableModel):
     def worst_case(self) -> Array:
         return self._at_random.worst_case()
 
+    @property
+    def has_p_values(self) -> bool:
+        return not isinstance(self._likelihood, LogLinear)
+
     def limits(self, point: Point, level: Any, interval: str) -> tuple[Array, Array]:
         block = self._likelihood
         if not isinstance(block, LogLinear):

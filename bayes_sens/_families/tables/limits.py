@@ -65,13 +65,13 @@ def table_limits(
         with np.errstate(invalid="ignore"):
             limits = point.estimate + sides * critical_value(level) * point.se
         return tuple(np.where(np.isinf(point.se), sides * np.inf, limits))
-    levels = np.broadcast_to(level, len(summaries))
+    levels = np.broadcast_to(level, point.estimate.shape)
     limits = np.empty((2, *point.estimate.shape))
     unit = np.array([summary.estimand.support == UNIT for summary in summaries])
     if unit.any():
         shares = point.estimate[:, unit]
         sizes = effective_size(shares, point.se[:, unit], people)
-        limits[..., unit] = binomial_limits(shares, sizes, levels[unit])
+        limits[..., unit] = binomial_limits(shares, sizes, levels[:, unit])
     for i in np.flatnonzero(~unit).tolist():
         with np.errstate(all="ignore"):
             limits[..., i] = _function_limits(
@@ -79,14 +79,14 @@ def table_limits(
                 point.estimate[:, i],
                 point.se[:, i],
                 point.extras[SLOPES][..., i].T,
-                critical_value(levels[i]),
+                critical_value(levels[:, i]),
                 people,
             )
     return limits[0], limits[1]
 
 
 def _function_limits(
-    summary: Summary, estimate: Array, se: Array, slopes: Array, z: float, people: float
+    summary: Summary, estimate: Array, se: Array, slopes: Array, z: Array, people: float
 ) -> Array:
     """Return one estimand's limits (2, batch), on the scale that suits it."""
     low, high = summary.estimand.support
@@ -95,7 +95,7 @@ def _function_limits(
     middle = z**2 * slopes / (2 * shrink)
     score = middle + np.sqrt(middle**2 + (z * se) ** 2 / shrink)
     # The log of a small count has a long lower tail: this is its Cornish-Fisher term.
-    wald = z * se + max(z**2 - 1, 0) / 6 * np.maximum(slopes[::-1] - slopes, 0) / 2
+    wald = z * se + np.maximum(z**2 - 1, 0) / 6 * np.maximum(slopes[::-1] - slopes, 0) / 2
     if (low, high) == POSITIVE:
         margins = np.maximum(wald / estimate, np.log1p(score / estimate))
         limits = estimate * np.exp(SIDES * np.where(margins > WIDEST_LOG_MARGIN, np.inf, margins))
