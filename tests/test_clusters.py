@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 import bayes_sens as bs
 
@@ -50,3 +50,19 @@ def test_the_posterior_is_as_wide_as_the_interval(family):
     rows = problem.fit(nulls, draws=5000, random_seed=1).compare().loc[name]
     widths = rows["upper"] - rows["lower"]
     assert 0.95 < widths["posterior"] / widths["ignorable"] < 1.2
+
+
+def test_the_cluster_sandwich_is_bell_and_mccaffreys():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(40, 3)), columns=[*"ytx"]).assign(site=np.arange(40) % 10)
+    x = np.column_stack([np.ones(40), data.t, data.x])
+    bread = np.linalg.inv(x.T @ x)
+    residuals = data.y.to_numpy() - x @ bread @ x.T @ data.y
+    totals = []
+    for rows in (np.flatnonzero(data.site == site) for site in range(10)):
+        restore = np.linalg.inv(linalg.sqrtm(np.eye(4) - x[rows] @ bread @ x[rows].T))
+        totals.append(bread @ x[rows].T @ restore @ residuals[rows])
+    problem = bs.HiddenConfounder("y ~ t + x", data, "t", cluster="site")
+    assert problem.estimate().loc["effect", "se"] == pytest.approx(
+        np.linalg.norm(totals, axis=0)[1]
+    )

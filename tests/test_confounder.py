@@ -125,7 +125,7 @@ def test_the_hidden_column_is_recovered_exactly(seed, rho, rho_outcome):
     complete = matrix(data, "t", "x", "c")
     beta, squares = np.linalg.lstsq(complete, data.y)[:2]
     se = np.sqrt(squares[0] / 34 * np.linalg.inv(complete.T @ complete)[0, 0])
-    row = make(data).estimate(at).loc["effect"]
+    row = make(data, errors="classical").estimate(at).loc["effect"]
     np.testing.assert_allclose(row[["estimate", "se_in_sample"]], [beta[0], se], rtol=1e-8)
 
 
@@ -177,7 +177,7 @@ def test_copies_within_a_cluster_add_nothing_to_the_posterior():
 
 
 def test_the_posterior_at_the_null_is_students():
-    problem = make(study(20))
+    problem = make(study(20), errors="classical")
     row = problem.estimate().loc["effect"]
     draws = problem.fit({"rho": 0, "rho_outcome": 0}, draws=5000, random_seed=1).draws("effect")
     for p in (0.1, 0.9):
@@ -281,7 +281,7 @@ def test_local_uses_the_papers_efficiency():
 
 def test_many_dummies_are_integrated_out():
     data = study(400).assign(site=[f"s{i % 100}" for i in range(400)])
-    problem = make(data)
+    problem = make(data, errors="classical")
     row = problem.estimate().loc["effect"]
     assert row["estimate"] == pytest.approx(np.linalg.lstsq(matrix(data, "t", "x"), data.y)[0][0])
     summary = bs.HiddenConfounder.from_summary(row["estimate"], row["se"], 298)
@@ -322,7 +322,8 @@ def test_contours_show_the_prior_and_the_benchmarks():
     [
         (lambda: bs.HiddenConfounder("y ~ t + site", study(), "site"), r"site\[T.b\]"),
         (lambda: bs.HiddenConfounder("y ~ t", study(), "x"), "treatment is 'x'"),
-        (lambda: make(study(), "poisson"), "family"),
+        (lambda: make(study(), "gamma"), "family"),
+        (lambda: make(study(), "poisson"), "must be a count"),
         (lambda: make(study(), "binomial"), "0 or 1"),
         (lambda: make(study()).benchmark("t"), "not the treatment"),
         (lambda: make(study()).benchmark("x", -1), "times"),

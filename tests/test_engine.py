@@ -15,6 +15,7 @@ from bayes_sens._core import arrays as xp
 from bayes_sens._core.terms import REAL, Estimand, Parameter
 from bayes_sens._estimation.blocks import Block, NormalEstimates, Solution, Variable, weak_variable
 from bayes_sens._estimation.family import Family
+from bayes_sens._families.study import StudyProblem
 from bayes_sens._inference import target
 from bayes_sens._priors.priors import WeakNormal
 
@@ -90,7 +91,7 @@ def test_the_pointwise_interval_allows_for_a_larger_error_inside_the_range():
                 "effect": (values["mean"] - 1) * (2 - values["bias"] ** 2) + 0.01 * values["bias"]
             }
 
-    bounds = Stretched().bounds({"bias": (-1, 1)})
+    bounds = bs.Problem(Stretched()).bounds({"bias": (-1, 1)})
     assert ends(bounds, "effect", "uncertainty_pointwise")[1] > 0.4 * stats.norm.ppf(0.95)
 
 
@@ -100,7 +101,8 @@ def test_a_bias_that_multiplies_the_effect_does_not_make_it_significant(z):
         def quantities(self, values):
             return {"effect": (values["mean"] - 1 + 0.2 * z) * values["bias"]}
 
-    lower = ends(Scaled().bounds({"bias": (1, 3)}), "effect", "uncertainty_pointwise")[0]
+    bounds = bs.Problem(Scaled()).bounds({"bias": (1, 3)})
+    lower = ends(bounds, "effect", "uncertainty_pointwise")[0]
     assert (lower > 0) == (z > stats.norm.ppf(0.975))
 
 
@@ -216,7 +218,7 @@ def test_standard_errors_match_automatic_differentiation():
         (lambda p: p.fit({"bias": 0}, chains=0), "chains is 0"),
         (lambda p: p.fit({"bias": 0}, sampler="gibbs"), "'direct'"),
         (lambda p: p.fit({"bias": 0}).probability("effect"), "exactly one"),
-        (lambda p: p.local(), "no efficiency"),
+        (lambda p: StudyProblem(Toy()).local(), "no efficiency"),
     ],
 )
 def test_bad_arguments_are_named(call, message):

@@ -148,7 +148,8 @@ def test_only_long_work_shows_a_bar(capsys, monkeypatch):
     assert list(progress.progress(range(3), "Counting")) == [0, 1, 2]
     assert not capsys.readouterr().err
     monkeypatch.setattr(progress, "DELAY", 0)
-    list(progress.progress(range(3), "Silent", show=False))
+    with progress.progress_shown(False):
+        list(progress.progress(range(3), "Silent"))
     list(progress.progress(range(3), "Counting"))
     assert capsys.readouterr().err.strip().startswith("Counting")
 

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pymc as pm
 import pytest
+import statsmodels.api as sm
 from contract import Contract, mcse, replicated
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,10 +21,14 @@ AT = {"rho": 0.6}
 
 
 @cache
-def log_wage(method="moments"):
+def log_wage(method="moments", errors="robust"):
     selection = "~ nwifeinc + educ + exper + I(exper**2) + age + kidslt6 + kidsge6"
     return bs.Heckman(
-        "log(wage) ~ educ + exper + I(exper**2)", bs.datasets.mroz(), selection, method
+        "log(wage) ~ educ + exper + I(exper**2)",
+        bs.datasets.mroz(),
+        selection,
+        method,
+        errors=errors,
     )
 
 
@@ -33,7 +38,7 @@ def raw_wage():
         "wage ~ exper + I(exper**2) + educ + city",
         "~ age + I(age**2) + faminc + kids + educ",
     )
-    return bs.Heckman(formula, bs.datasets.mroz(), selection, "likelihood")
+    return bs.Heckman(formula, bs.datasets.mroz(), selection, "likelihood", errors="classical")
 
 
 def sample(size=200, rho=0.6, seed=0):
@@ -100,7 +105,7 @@ def test_the_likelihood_at_fixed_rho():
     # These and the other Mroz figures are from R's sampleSelection 1.2-12.
     columns = ["loglik", "estimate", "se", "sigma"]
     expected = {
-        log_wage("likelihood"): [
+        log_wage("likelihood", "classical"): [
             [-840.6069, 0.08505963, 0.01493166, 0.7325241],
             [-834.9634, 0.09733148, 0.01427835, 0.6789969],
             [-832.9012, 0.1074896, 0.01408022, 0.6632988],
@@ -201,17 +206,18 @@ def test_full_standard_errors_match_a_general_optimiser():
         options={"maxiter": 5000},
     ).x
     hessian = optimize.approx_fprime(best, lambda v: optimize.approx_fprime(v, depth, 1e-5), 1e-5)
-    found = make(data, "likelihood").maximum_likelihood().drop("mean")
+    found = make(data, "likelihood", errors="classical").maximum_likelihood().drop("mean")
     assert_allclose(found["estimate"], best[[0, 1, 6]], atol=1e-5)
     assert_allclose(found["se"], np.sqrt(np.diag(np.linalg.inv(hessian)))[[0, 1, 6]], rtol=2e-3)
 
 
 def test_the_selection_test_is_a_t_test_of_the_mills_ratio():
-    problem = make(sample(), formula="y ~ 1")
-    fit, test = (
-        stats.linregress(problem._steps.mills, sample()["y"].dropna()),
-        problem.selection_test(),
-    )
+    data = sample()
+    problem = make(data, formula="y ~ 1", errors="classical")
+    seen = data["y"].notna()
+    index = sm.Probit(seen, sm.add_constant(data[["x", "z"]])).fit(disp=0).fittedvalues[seen]
+    fit = stats.linregress(stats.norm.pdf(index) / stats.norm.cdf(index), data["y"][seen])
+    test = problem.selection_test()
     expected = [fit.slope / sample()["y"].std(), fit.slope / fit.stderr, fit.pvalue]
     assert_allclose(test[["rho", "statistic", "p_value"]], expected)
 
@@ -266,9 +272,8 @@ def test_with_nothing_missing_ignorance_has_no_width(method):
         ({"y": lambda d: d["full"].where(d.index < 2)}, {}, "more rows"),
         ({"z": lambda d: d["z"].where(d.index > 0)}, {}, "'z'"),
         ({"z": lambda d: 2 * d["x"]}, {}, "'z' is collinear with 'x'"),
-        ({"z": lambda d: d["y"].isna() & (d.index < 20)}, {}, "separation.*'z'"),
         ({"n": 0.5}, {"weights": "n"}, "'n'"),
-        ({"site": lambda d: d.index % 2}, {"cluster": "site"}, "clusters"),
+        ({"site": 1}, {"cluster": "site"}, "cluster"),
         ({"rho": lambda d: d["x"]}, {"formula": "y ~ rho"}, "two things"),
         ({}, {"selection": "seen ~ z"}, "right side"),
         ({}, {"selection": "~ age"}, "'age'"),
@@ -278,6 +283,13 @@ def test_with_nothing_missing_ignorance_has_no_width(method):
 def test_unusable_input_is_refused(change, options, message):
     with pytest.raises(bs.InputError, match=message):
         make(sample().assign(**change), **options)
+
+
+def test_a_group_in_which_nobody_is_selected_leaves_the_coefficients_alone():
+    data = sample().assign(barred=lambda d: d["y"].isna() & (d.index < 20))
+    found = numbers(make(data, selection="~ x + z + barred"))
+    expected = numbers(make(data[~data["barred"]]))
+    assert abs(found[1, 0] - expected[1, 0]) < 0.1 * expected[1, 1]
 
 
 def test_a_profile_needs_the_likelihood():
@@ -298,7 +310,7 @@ def test_default_intervals_cover_in_fifty_rows():
 @pytest.mark.filterwarnings("ignore:The effect of Potentials")
 def test_replicates_resemble_the_selected_outcomes():
     data = sample(400)
-    fit = make(data, "likelihood").fit(AT, draws=300, random_seed=0)
+    fit = make(data, "likelihood", errors="classical").fit(AT, draws=300, random_seed=0)
     fit.add_posterior_predictive()
     fit.add_log_likelihood()
     replicates = fit.idata["posterior_predictive"]["outcome"]

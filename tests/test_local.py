@@ -298,7 +298,8 @@ def test_units_and_order_do_not_matter(first, second):
     )
     problem = bs.LocalMisspecification({"b": -0.2 * units[1], "a": 0.5 * units[0]}, *frames, 200)
     found, expected = (p.estimate({"epsilon": 0.1}).loc[["a", "b"]] for p in (problem, pair()))
-    np.testing.assert_allclose(found, expected * units[:, None], rtol=1e-9)
+    expected.iloc[:, :4] *= units[:, None]
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
     np.testing.assert_allclose(problem.eigenvalues(), pair().eigenvalues(), rtol=1e-9)
 
 

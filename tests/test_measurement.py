@@ -211,7 +211,11 @@ def test_the_least_reliability_gives_the_reverse_regression():
     problem = bs.MeasurementError("y ~ noisy", data, "noisy")
     covariance = data[["y", "noisy"]].cov().to_numpy()
     least = problem.parameters["reliability"].range[0]
-    assert least == pytest.approx(data.y.corr(data.noisy) ** 2)
+    # The squared correlation is an estimate, so the range goes on to where a test rejects it.
+    squared = data.y.corr(data.noisy) ** 2
+    assert squared / 2 < least < squared
+    between = problem.estimate({"reliability": (least + squared) / 2}).loc["noisy", "estimate"]
+    assert between == pytest.approx(covariance[0, 0] / covariance[0, 1])
     ends = problem.bounds().loc[("noisy", "ignorance"), ["lower", "upper"]]
     np.testing.assert_allclose(ends, covariance[0, ::-1] / covariance[1, ::-1])
     with pytest.raises(bs.InputError, match="allowable range"):
@@ -273,7 +277,9 @@ def test_small_errors_agree_with_the_first_order_bias():
 
 class TestTwoByTwo:
     data = pd.DataFrame({"y": [1, 1, 0, 0], "w": [1, 0, 1, 0], "n": [45, 94, 257, 945]})
-    problem = bs.MeasurementError("y ~ w", data, "w", family="binomial", weights="n")
+    problem = bs.MeasurementError(
+        "y ~ w", data, "w", family="binomial", weights="n", errors="classical"
+    )
 
     def test_the_matrix_method_and_its_variance(self):
         recorded, total = np.array([257 / 1202, 45 / 139]), np.array([1202, 139])

@@ -60,7 +60,8 @@ def analyse(x, y, family):
     """Every estimand, in order, from outcomes with none missing."""
     beta, link = regress(x, y, family), special.expit if family == "binomial" else np.asarray
     means = [link(beta[0] + beta[1] * arm + beta[2] * x[:, 2]).mean() for arm in (0, 1)]
-    return np.r_[beta, y.mean(), means, means[1] - means[0]]
+    ratios = [means[1] / means[0], np.exp(np.diff(special.logit(means)).item())]
+    return np.r_[beta, y.mean(), means, means[1] - means[0], ratios if family == "binomial" else []]
 
 
 def impute_and_analyse(x, y, family, deltas=(-0.8, 1.5)):
@@ -105,7 +106,8 @@ class TestBoundedAndClustered(Contract):
 )
 def test_beat_the_blues(tau, treated, difference):
     # Least squares in R after adding delta to each predicted missing score.
-    row = btheb().estimate({"delta_TAU": tau, "delta_BtheB": treated}).loc["difference"]
+    problem = btheb(errors="classical")
+    row = problem.estimate({"delta_TAU": tau, "delta_BtheB": treated}).loc["difference"]
     assert row["estimate"] == pytest.approx(difference, abs=1e-5)
     if tau == treated == 0:
         assert row["se"] == pytest.approx(2.380703, abs=1e-6)
@@ -278,14 +280,14 @@ def test_interactions_transforms_and_three_arms():
         ({"y": "1,5"}, {}, "'y'"),
         ({"n": -1}, {"weights": "n"}, "'n'"),
         ({"ill": None}, {"nonignorable": "ill"}, "'ill'"),
-        ({"site": lambda d: d.index % 3}, {"cluster": "site"}, "clusters"),
+        ({"site": 1}, {"cluster": "site"}, "cluster"),
         ({}, {"formula": "y ~ x"}, "not in the formula"),
-        ({}, {"family": "poisson"}, "binomial"),
+        ({}, {"family": "gamma"}, "binomial"),
+        ({}, {"family": "poisson"}, "must be a count"),
         ({}, {"outcome_range": (0, 1)}, "runs from"),
         ({}, {"outcome_range": 5}, "low, high"),
         ({}, {"family": "binomial"}, "'y'"),
         ({"y": lambda d: d["x"] > 0}, {"family": "binomial"}, "separation.*'x'"),
-        ({"y": 0}, {"family": "binomial"}, "Every observed value"),
     ],
 )
 def test_unusable_input_is_refused(change, options, message):
@@ -336,7 +338,9 @@ def test_stand_in_rows_give_the_standard_errors_of_all_rows():
     x = np.column_stack([np.ones(8000), rng.normal(size=(8000, 8))])
     y, lost = rng.random(8000) < special.expit(x @ np.full(9, 0.3)), rng.random(8000) < 0.4
     data = pd.DataFrame(x[:, 1:], columns=list("abcdefgh")).assign(y=np.where(lost, np.nan, y))
-    problem = bs.MissingOutcome("y ~ a + b + c + d + e + f + g + h", data, "binomial")
+    problem = bs.MissingOutcome(
+        "y ~ a + b + c + d + e + f + g + h", data, "binomial", errors="classical"
+    )
     beta = problem.estimate()["estimate"].to_numpy()[:9]
 
     def information(chances):

@@ -178,7 +178,8 @@ def test_loo_and_replicates_use_the_regressions_own_likelihood(family, errors):
     assert expected - 15 < values.sum(values.dims[-1]).mean() < expected
     assert az.loo(fit.idata).elpd < expected
     replicates = fit.add_posterior_predictive()["posterior_predictive"][name]
-    assert replicates.values.mean() == pytest.approx(data.y.mean(), abs=0.03)
+    # A log link skews the draws' means.
+    assert np.median(replicates.values.mean(-1)) == pytest.approx(data.y.mean(), abs=0.03)
     np.testing.assert_array_equal(fit.idata["observed_data"][name], data.y)
 
 

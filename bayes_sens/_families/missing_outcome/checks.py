@@ -16,8 +16,9 @@ def model_remarks(data: Dropouts, fit: Regression) -> list[str]:
     remarks = []
     if fit.separation is not None:
         remarks.append(
-            "In some groups every observed outcome is the same, so some log ratios are infinite. "
-            "Standard errors and the posterior add half an event and half a non-event to each."
+            "In some groups every observed outcome is the same, so some log ratios are infinite, "
+            "and an estimate with an infinite standard error is arbitrary. Other standard errors "
+            "and the posterior add half an event and half a non-event to each such group."
         )
     if not data.levels or data.analysis.seen.all():
         return remarks
