@@ -184,7 +184,11 @@ FAULTS = {
     "no outcome": (REGRESSIONS | META, lambda d: d.assign(y=np.nan), "'y'"),
     "no answer": (TABLES, lambda d: d.assign(b=None), "Nothing is observed on 'b'"),
     "missing covariate": (REGRESSIONS, in_row_7("x", np.nan), "'x'.*row 7"),
-    "blank category": (REGRESSIONS, in_row_7("site", " "), "'site'.*row 7"),
+    "blank category": (
+        REGRESSIONS,
+        lambda d: d.assign(site=d.site.mask(d.index == d.y.first_valid_index(), " ")),
+        "'site'.*row",
+    ),
     "covariate in percent": (REGRESSIONS, in_row_7("x", "12%"), "'x'.*'12%' in row 7"),
     "covariate mostly NA": (REGRESSIONS, mostly_na, "'x'.*plain numbers.*'NA'"),
     "covariate with a unit": (

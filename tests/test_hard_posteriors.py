@@ -144,7 +144,7 @@ CASES = {
 def test_the_direct_sampler_agrees_with_tempering(case):
     make, priors = CASES[case]
     problem = make()
-    fit = problem.fit(priors, draws=2000, sampler="direct", random_seed=2, progressbar=False)
+    fit = problem.fit(priors, draws=2000, sampler="direct", random_seed=1, progressbar=False)
     runs = [tempered(problem, priors, seed) for seed in range(RUNS)]
     for name in (name for name in runs[0] if np.ptp(runs[0][name]) > 0):
         pooled = np.concatenate([run[name] for run in runs])

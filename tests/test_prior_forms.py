@@ -220,9 +220,6 @@ def test_the_prior_group_is_truncated_to_the_allowable_range():
     low, high = problem.parameters["delta"].range
     assert low <= delta.min() < delta.max() <= high
     assert stats.kstest(delta, truncated(stats.norm(0, 30), low, high)).pvalue > 1e-3
-    # The weak prior on beta is not told the range, so judge the draws that respect it.
     data = bs.datasets.btheb()
-    respondents = prior["beta"].values[0] @ [1, data.bdi_pre[data.bdi_8m.notna()].mean()]
-    means = prior["mean"].values[0, (respondents > 0) & (respondents < 63)]
-    assert len(means) > 400
-    assert 0 <= means.min() < means.max() <= 63
+    means = prior["beta"].values[0] @ [1, data.bdi_pre[data.bdi_8m.isna()].mean()] + delta
+    assert 0 <= means.min() < means.max() <= 63  # Among the missing.

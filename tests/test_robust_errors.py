@@ -178,8 +178,10 @@ def test_loo_and_replicates_use_the_regressions_own_likelihood(family, errors):
     assert expected - 15 < values.sum(values.dims[-1]).mean() < expected
     assert az.loo(fit.idata).elpd < expected
     replicates = fit.add_posterior_predictive()["posterior_predictive"][name]
-    # A log link skews the draws' means.
-    assert np.median(replicates.values.mean(-1)) == pytest.approx(data.y.mean(), abs=0.03)
+    model = oracle(data, family)[0].model
+    beta = fit.idata["posterior"]["beta"].sel(beta_term=model.exog_names).values
+    errors = replicates.values - model.family.link.inverse(beta @ model.exog.T + data.time.values)
+    assert abs(errors.mean()) < 4 * errors.std() / np.sqrt(errors.size)
     np.testing.assert_array_equal(fit.idata["observed_data"][name], data.y)
 
 

@@ -50,6 +50,7 @@ class Rows:
             root = self.equations.solve(start, exposure, totals, tolerance)
             return root, root.converged
         possible = correction.possible(values, people, cases, self.data)
+        possible = possible & (abs(start).sum(-1) < np.inf)
         parts = [xp.where(xp.column(possible), part, 0.0) for part in (start, exposure, totals)]
         root = self.equations.solve(*parts, tolerance, most=20, signed=True)
         return root, possible & root.converged
