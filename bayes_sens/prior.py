@@ -49,13 +49,15 @@ def between(
 
     >>> delta = between(0, 8)
     """
-    low, high = check_number("low", low), check_number("high", high)
+    low = check_number("low", low)
+    high = check_number("high", high)
     probability = check_number("probability", probability, 0, 1)
     if np.shape(within) != (2,) or np.asarray(within).dtype.kind not in "iuf":
         raise InputError(f'within is {within!r}; give two numbers, with float("inf") for no limit.')
     if not within[0] <= low < high <= within[1]:
         raise InputError(f"Give low < high, both within {within}; they are {low:g} and {high:g}.")
-    within, z = (within[0], within[1]), special.ndtri((1 + probability) / 2)
+    within = (within[0], within[1])
+    z = special.ndtri((1 + probability) / 2)
     if (low, high) == within:
         raise InputError("That interval holds every possible value. Use pm.Uniform.dist for it.")
     if low == within[0] or high == within[1]:
@@ -64,7 +66,8 @@ def between(
         return pm.Normal.dist((low + high) / 2, (high - low) / (2 * z))
     if within == POSITIVE:
         return pm.LogNormal.dist(np.log(low * high) / 2, np.log(high / low) / (2 * z))
-    ends, width = np.array([low, high]), (high - low) / (2 * z)
+    ends = np.array([low, high])
+    width = (high - low) / (2 * z)
     if within == UNIT:
         size = ends.mean() * (1 - ends.mean()) / width**2
         start = np.log([size * ends.mean(), size * (1 - ends.mean())])
@@ -168,7 +171,8 @@ def from_benchmark(
     """
     if not hasattr(problem, "benchmark"):
         raise InputError(f"A {type(problem).__name__} has no benchmark. Use bs.prior.between.")
-    benchmark, priors = problem.benchmark(covariate, times), {}
+    benchmark = problem.benchmark(covariate, times)
+    priors = {}
     for name, parameter in problem.parameters.items():
         if name in benchmark:
             reach = float(np.abs(np.asarray(benchmark[name]) - parameter.null).max())

@@ -31,7 +31,7 @@ class Toy(Family):
             assumption="There is no bias.",
             facts={},
             blocks=[block or NormalEstimates((mean,), {}, np.ones(1), np.array([[0.2]]))],
-            parameters=[Parameter("bias", "the bias", 0.0, REAL, "", reach=1e8)],
+            parameters=[Parameter("bias", "the bias", 0.0, REAL, "")],
             estimands=[Estimand("effect", "the effect", reference=0.0)],
             rows=100,
         )
@@ -82,6 +82,12 @@ def test_bounds_of_a_linear_bias():
     assert ends(bounds, "effect", "double_variance") == pytest.approx(
         1 + np.array([-1, 1]) * 0.08**0.5 * z
     )
+
+
+def test_an_unbounded_parameter_gives_infinite_bounds_and_a_far_tipping_point():
+    problem = toy(lambda bias: 1e-3 * bias)
+    assert ends(problem.bounds(), "effect", "ignorance") == pytest.approx([-np.inf, np.inf])
+    assert problem.tipping_point("effect", "bias")["estimate"] == pytest.approx(1000)
 
 
 def test_the_pointwise_interval_allows_for_a_larger_error_inside_the_range():

@@ -154,6 +154,18 @@ def test_only_long_work_shows_a_bar(capsys, monkeypatch):
     assert capsys.readouterr().err.strip().startswith("Counting")
 
 
+def test_a_fit_without_a_progress_bar_is_silent_in_every_call(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(progress, "DELAY", 0)
+    data = bs.datasets.btheb().assign(well=lambda d: (d.bdi_8m < 10).mask(d.bdi_8m.isna()))
+    problem = bs.MissingOutcome("well ~ bdi_pre + treatment", data, "binomial")
+    for shown in (False, True):
+        fit = problem.fit({"delta": pm.Normal.dist(0, 1)}, 20_000, progressbar=shown, random_seed=1)
+        fit.compare()
+        fit.explain()
+        fit.save(tmp_path / "fit.nc")
+        assert bool(capsys.readouterr().err) == shown
+
+
 def test_a_parameter_without_effect_is_said_to_have_none():
     problem = bs.HiddenConfounder("lwage ~ educ", bs.datasets.mroz().dropna(), "educ")
     fit = problem.fit({"rho": pm.Uniform.dist(0, 0.5), "rho_outcome": 0}, random_seed=1)

@@ -1,6 +1,9 @@
 """What holds in every family, whatever the order, labels, units and ranges."""
 
+from itertools import pairwise
+
 import numpy as np
+import pymc as pm
 import pytest
 from contract import assert_same_posterior
 from families import (
@@ -142,6 +145,57 @@ def test_intervals_nest_and_no_grid_beats_the_bounds(family, seed, interval):
     assert_nested_and_unbeaten(
         family.make(data.sample(frac=0.85, random_state=seed)), ranges, interval
     )
+
+
+def ends_of(table, method):
+    return table.xs(method, level="method")[["lower", "upper"]]
+
+
+@on(FAMILIES)
+@FEW
+@given(SEEDS)
+def test_wider_ranges_give_wider_bounds_that_hold_every_estimate(family, seed):
+    rng = np.random.default_rng(seed)
+    problem = family.make(family.load().sample(frac=0.9, random_state=seed))
+    cuts = {name: np.sort(rng.uniform(*span, 5)) for name, span in family.ranges.items()}
+    at = problem.estimate({name: own[2] for name, own in cuts.items()})
+    tables = [
+        problem.bounds({name: (own[i], own[4 - i]) for name, own in cuts.items()}) for i in (1, 0)
+    ]
+    if not problem._family.informed:  # The likelihood would confine a parameter with no range.
+        tables.append(problem.bounds())
+    slack = 1e-3 * at["se"]
+    for method, columns in [("ignorance", ["estimate"] * 2), ("uncertainty", ["lower", "upper"])]:
+        nested = [at[columns], *(ends_of(table, method) for table in tables)]
+        for inner, outer in pairwise(nested):
+            assert (outer.iloc[:, 0] <= inner.iloc[:, 0] + slack).all(), method
+            assert (outer.iloc[:, 1] >= inner.iloc[:, 1] - slack).all(), method
+
+
+@on(FAMILIES)
+@settings(max_examples=2)
+@given(SEEDS)
+def test_no_limit_is_nan_or_a_large_stand_in(family, seed):
+    problem = family.make(family.load().sample(frac=0.9, random_state=seed))
+    limits = problem.bounds()[["lower", "upper"]]
+    # These data are all of unit size.
+    assert (np.isinf(limits) | (limits.abs() < 1e4)).all(axis=None)
+    ranges = np.array([parameter.range for parameter in problem.parameters.values()])
+    assert (np.isinf(ranges) | (np.abs(ranges) < 20)).all()
+
+
+@on(FAMILIES)
+@pytest.mark.filterwarnings("ignore::bayes_sens.SamplingWarning")
+def test_one_prior_written_two_ways_gives_one_result(family):
+    forms = [pm.Uniform.dist, lambda a, b: pm.Truncated.dist(pm.Uniform.dist(a - 1, b + 2), a, b)]
+    fits = [
+        family.problem.fit({k: form(*span) for k, span in family.ranges.items()}, random_seed=seed)
+        for seed, form in enumerate(forms)
+    ]
+    name = list(family.problem.estimands)[-1]
+    assert_same_posterior(*(fit.draws(name) for fit in fits), name)
+    first, second = (ends_of(fit.compare(), "uncertainty_over_prior") for fit in fits)
+    np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-6)
 
 
 @given(SEEDS, st.sampled_from(["auto", "wald"]))

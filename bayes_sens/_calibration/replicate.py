@@ -82,7 +82,8 @@ class Experiment:
         own_priors = read_priors(family, self.priors)
         posterior = Posterior(family, own_priors, self.draws, 1, self.sampler, rng, False)
         draws = posterior.estimands
-        below, tied = (draws < truth).sum(0), (draws == truth).sum(0)
+        below = (draws < truth).sum(0)
+        tied = (draws == truth).sum(0)
         ranks = (below + rng.random(len(truth)) * (tied + 1)) / (len(draws) + 1)
         # Other definitions of a quantile would lose coverage just because the chain is short.
         tails = [(1 - self.level) / 2, (1 + self.level) / 2]

@@ -68,7 +68,9 @@ def summarise(
     level: float,
 ) -> Calibration:
     """Turn the replications at each size and truth into coverages and ranks."""
-    coverage, ranks, notes = {}, {}, []
+    coverage = {}
+    ranks = {}
+    notes = []
     for (rows, label), outcomes in results.items():
         done = [outcome for outcome in outcomes if isinstance(outcome, Outcome)]
         where = f"With {rows} rows and the truth '{label}'"

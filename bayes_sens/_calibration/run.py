@@ -18,7 +18,8 @@ from bayes_sens._inference.prior_set import Priors
 from bayes_sens._numerics.search import Spans
 
 BATCH = 25
-MOST_REPLICATIONS, MOST_ROWS = 1_000_000, 10_000_000
+MOST_REPLICATIONS = 1_000_000
+MOST_ROWS = 10_000_000
 
 
 def calibrate(
@@ -128,7 +129,8 @@ def _truths(
             "The whole range of a parameter that the data restrict changes with each sample. Give "
             "ranges inside it, or make its unrestricted partner the sensitivity parameter."
         )
-    names, box = list(problem.estimands), region.box
+    names = list(problem.estimands)
+    box = region.box
     bounded = np.isfinite(region.ignorance).all(0)
     if estimand is None:
         with np.errstate(all="ignore"):

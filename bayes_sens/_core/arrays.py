@@ -129,7 +129,7 @@ def row_dots(x: Tensor, y: Tensor) -> Tensor:
     return (x * y).sum(-1) if is_symbolic(x, y) else np.vecdot(x, y)
 
 
-def polynomial(coefficients: Sequence[Tensor], x: Tensor) -> Tensor:
+def polynomial(coefficients: Sequence[Tensor] | Array, x: Tensor) -> Tensor:
     """Evaluate a polynomial, given its coefficients from the constant upwards."""
     value = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
@@ -192,7 +192,8 @@ def iterate(step: Callable[..., tuple], start: Tensor, inputs: list[Tensor], mos
     x, *fixed = (
         np.broadcast_to(a, (*batch, a.shape[-1])).reshape(-1, a.shape[-1]) for a in (start, *inputs)
     )
-    x, active = x.copy(), np.arange(len(x))
+    x = x.copy()
+    active = np.arange(len(x))
     for _ in range(most):
         x[active], settled = step(x[active], *(a[active] for a in fixed))
         active = active[~settled]

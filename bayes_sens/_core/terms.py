@@ -171,7 +171,7 @@ class Point:
     @classmethod
     def joined(cls, points: Sequence["Point"]) -> "Point":
         """Lay batches end to end."""
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([vars(p)[name] for p in points]) for name in points[0]._arrays
         }
         extras = {k: np.concatenate([p.extras[k] for p in points]) for k in points[0].extras}

@@ -8,7 +8,8 @@ from bayes_sens._core.terms import Estimand
 
 def check_threshold(estimand: Estimand, value: Any, argument: str = "value") -> float:
     """Return a threshold, refusing one that was plainly given on another scale."""
-    value, (low, high) = check_number(argument, value), estimand.support
+    value = check_number(argument, value)
+    (low, high) = estimand.support
     if estimand.ratio and value == 1:
         raise InputError(
             f"{argument} is 1, but {estimand.name} is a log ratio. Give 0 for no effect, or the "

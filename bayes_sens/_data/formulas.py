@@ -298,7 +298,9 @@ def _is_sum_of_columns(terms: SimpleFormula) -> bool:
 
 def _side_by_side(terms: SimpleFormula, data: Columns, rows: int) -> Design:
     """Build the commonest design as formulaic does, which would double a small problem's cost."""
-    parts, names, uses = [np.ones(rows)], ["Intercept"], {}
+    parts = [np.ones(rows)]
+    names = ["Intercept"]
+    uses = {}
     for alias, values in data.items():
         first = len(names)
         if isinstance(values, pd.Categorical):

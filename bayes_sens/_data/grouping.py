@@ -71,7 +71,8 @@ def distinct_levels(column: Column) -> tuple[Array, list[Any]]:
         return codes, levels
     merged = np.full(len(spellings) + 1, -1)
     merged[raw] = codes
-    tidy, levels = [" ".join(str(spelling).split()) for spelling in spellings], list(levels)
+    tidy = [" ".join(str(spelling).split()) for spelling in spellings]
+    levels = list(levels)
     mixed: dict[int, dict[str, int]] = {}
     for i in np.argsort(tidy):
         if tidy[i] not in _cases(tidy[i]):

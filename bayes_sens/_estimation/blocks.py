@@ -92,7 +92,8 @@ class Block(ABC):
 
     def unpack(self, flat: Tensor) -> Values:
         """Name the parts of vectors that hold the variables end to end."""
-        values, start = {}, 0
+        values = {}
+        start = 0
         for variable in self.variables:
             part = slice(start, start + variable.size) if variable.prior.shape else start
             values[variable.name] = flat[..., part]
@@ -135,8 +136,11 @@ class NormalEstimates(Block):
         root: Array,
         dof: float = np.inf,
     ) -> None:
-        self.variables, self.coords, self.dof = variables, coords, dof
-        self.centre, self.root = centre, root
+        self.variables = variables
+        self.coords = coords
+        self.dof = dof
+        self.centre = centre
+        self.root = root
         se = standard_errors(root)
         self.whitener = np.linalg.inv(root / se[:, None]) / se
         self.cost = len(centre)

@@ -185,7 +185,7 @@ class Sandwich(Evidence):
         rotation *= np.sign(triangle.diagonal())
         self.root = root @ rotation
         self._standardise = np.linalg.solve(whitened.T, rotation).T
-        self.whitener = linalg.solve_triangular(self._scale, self._standardise.T, trans="T").T
+        self.whitener = linalg.solve_triangular(self._scale, self._standardise.T, trans=1).T
         self.variables = self._weak_variables()
 
     @cached_property

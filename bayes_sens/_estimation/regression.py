@@ -169,7 +169,9 @@ class Regression:
     def evenly_spread(self) -> bool:
         """Whether so many people share every estimate that Student's t is as good as normal."""
         leverage = self._leverage
-        return self.sampling.independent and (leverage is None or leverage.greatest.max() < 2e-3)
+        return self.sampling.independent and (
+            leverage is None or bool(leverage.greatest.max() < 2e-3)
+        )
 
     def scores(self, rows: Any) -> Array:
         """Return the influence on the whitened coefficients. ``unit_root`` gives it on ``beta``."""

@@ -51,8 +51,10 @@ class Rows:
             return root, root.converged
         possible = correction.possible(values, people, cases, self.data)
         possible = possible & (abs(start).sum(-1) < np.inf)
-        parts = [xp.where(xp.column(possible), part, 0.0) for part in (start, exposure, totals)]
-        root = self.equations.solve(*parts, tolerance, most=20, signed=True)
+        start, exposure, totals = (
+            xp.where(xp.column(possible), part, 0.0) for part in (start, exposure, totals)
+        )
+        root = self.equations.solve(start, exposure, totals, tolerance, most=20, signed=True)
         return root, possible & root.converged
 
     def residuals(self, mean: Array, people: Array, cases: Array, eta: Values) -> Array:

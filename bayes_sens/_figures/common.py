@@ -147,11 +147,13 @@ def density(draws: Any, low: float, high: float) -> tuple[Array, Array]:
     from scipy.ndimage import gaussian_filter1d
 
     draws = np.ravel(draws)
-    low, high = max(low, draws.min()), min(high, draws.max())
+    low = max(low, draws.min())
+    high = min(high, draws.max())
     if not low < high:
         return np.empty(0), np.empty(0)
     counts, edges = np.histogram(draws, 300, (low, high))
-    step, spread = edges[1] - edges[0], np.subtract(*np.quantile(draws, [0.75, 0.25])) / 1.35
+    step = edges[1] - edges[0]
+    spread = np.subtract(*np.quantile(draws, [0.75, 0.25])) / 1.35
     bandwidth = np.clip(min(spread, draws.std()) * len(draws) ** -0.2 / step, 1, 60)
     heights = gaussian_filter1d(counts / (len(draws) * step), bandwidth, mode="reflect")
     return np.linspace(low, high, 300), heights

@@ -136,7 +136,8 @@ def sweep(
 def _reach(reader: Reader, parameter: str, tips: Array) -> Span:
     """Widen the default span to take in tipping points that are not far beyond it."""
     low, high = reader.span(parameter)
-    width, allowed = high - low, reader.parameters[parameter].range
+    width = high - low
+    allowed = reader.parameters[parameter].range
     for tip in tips[(tips > low - 1.5 * width) & (tips < high + 1.5 * width)]:
         low = min(low, max(tip - 0.06 * width, (tip + allowed[0]) / 2))
         high = max(high, min(tip + 0.06 * width, (tip + allowed[1]) / 2))

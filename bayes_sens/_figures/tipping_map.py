@@ -94,7 +94,8 @@ def tipping_map(
     title += "" if estimate.count() else ": nowhere finite"
     handles: list[Any] = [Line2D([], [], color="0.45", lw=0.8, label=wrapped(title, 40))]
     if value is not None:
-        target, colour = brief(float(shown(value, chosen.ratio)), 6), COLOURS["tipping"]
+        target = brief(float(shown(value, chosen.ratio)), 6)
+        colour = COLOURS["tipping"]
         if estimate.count() and estimate.min() < value < estimate.max():
             ax.contour(x, y, estimate, [value], colors=colour, linewidths=2.4, linestyles="-")
             handles.append(Line2D([], [], color=colour, lw=2.4, label=f"Estimate is {target}"))

@@ -95,7 +95,8 @@ def grid_axes(parameters: Parameters, grid: Mapping[str, Any]) -> dict[str, Arra
 
 def spans(parameters: Parameters, ranges: Mapping[str, Any]) -> tuple[Spans, list[str]]:
     """Read ranges, cut to what the data allow. Also return a note on each that was cut."""
-    result, notes = {}, []
+    result = {}
+    notes = []
     for name, numbers in _numbers(parameters, ranges).items():
         if len(numbers) > 2 or numbers[0] > numbers[-1]:
             raise InputError(f"The range of {name} is {ranges[name]!r}; give (low, high).")

@@ -62,7 +62,8 @@ def region_over(family: Family, stated: Spans, level: float, interval: str) -> R
 
     def region(*_: object) -> Region:
         idle = left_at_null(family.parameters, stated)
-        held = {name: (family.parameters[name].null,) * 2 for name in idle}
+        nulls = {name: family.parameters[name].null for name in idle}
+        held = {name: (null, null) for name, null in nulls.items()}
         bounded, spans = family.bounding(stated | held)
         left_out = [p for p in bounded.parameters.values() if p.name not in spans]
         spans = spans | {p.name: (np.nan, np.nan) if p.optional else p.range for p in left_out}
@@ -80,7 +81,8 @@ def find_region(
 
     ``screened`` names the parameters that are confined by the likelihood: see `screening`.
     """
-    box, count = Box(family.parameters, spans), len(family.estimands)
+    box = Box(family.parameters, spans)
+    count = len(family.estimands)
     costly = family.may_not_exist or bool(set(family.informed) & set(box.free))
     grid, gap = _starting_points(family, box, coarse=costly)
     precision = 1e-5 if screened and len(box.free) == 1 else 2e-3 if costly else 1e-4
@@ -138,7 +140,8 @@ def find_region(
     yardstick = np.tile(np.where(np.isnan(first.se), np.inf, first.se).min(0), 4)
     floored = np.outer([1, 0, 1, 0], [e.support == POSITIVE for e in family.estimands.values()])
     mark = _divergence_marker(box, scores, endless, floored.ravel() > 0, yardstick)
-    where, best = points[values.argmax(0)], values.max(0)
+    where = points[values.argmax(0)]
+    best = values.max(0)
     # Each estimand adds four searches and raises the cost of every point, so many get less polish.
     negligible = np.nan_to_num(yardstick, posinf=0) * (1e-3 if count > MANY_ESTIMANDS else 1e-7)
     start = mark(where, best)
@@ -235,7 +238,8 @@ def _divergence_marker(
     """
 
     def mark(where: Array, best: Array) -> Array:
-        near, far = box.at(where), box.at(where, further=True)
+        near = box.at(where)
+        far = box.at(where, further=True)
         at_open_end = np.zeros(len(best), dtype=bool)
         for name in near:
             at_open_end |= (near[name] != far[name]) & ~np.isnan(near[name])
@@ -257,7 +261,8 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     A few draws are searched over the whole box, and every draw is then tried at the null and at a
     few points that between them reach all of those extremes.
     """
-    family, box = region.family, region.box
+    family = region.family
+    box = region.box
     size = len(box.free)
     finite = SIGNS[:2] * region.ignorance < np.inf
     if not finite.any():
@@ -286,7 +291,8 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
 
 def robust_interval(extremes: Array, level: float) -> Array:
     """Return the equal-tailed interval that holds a share ``level`` of the draws' intervals."""
-    least, greatest = np.sort(extremes[0], axis=0), np.sort(extremes[1], axis=0)[::-1]
+    least = np.sort(extremes[0], axis=0)
+    greatest = np.sort(extremes[1], axis=0)[::-1]
     bounded = np.isfinite(extremes).any(1)
     depth = np.minimum(
         np.where(bounded[0], extremes[0].argsort(0).argsort(0), len(least) - 1),

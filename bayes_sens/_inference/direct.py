@@ -13,8 +13,11 @@ from bayes_sens._inference.proposal import Mixture, efficiency, tempered
 from bayes_sens._inference.target import Target
 from bayes_sens._priors.priors import LEAST_MASS, Fixed
 
-WARM_UP, MOST_RETRIES = 25, 3
-GOOD_EFFICIENCY, LEAST_EFFICIENCY, MOST_PARETO_K = 0.65, 0.08, 0.7
+WARM_UP = 25
+MOST_RETRIES = 3
+GOOD_EFFICIENCY = 0.65
+LEAST_EFFICIENCY = 0.08
+MOST_PARETO_K = 0.7
 MOST_WEIGHT = 0.012  # The share of the posterior that one proposal may stand for.
 LONGEST_RUN = 100_000  # Draws a chain in one batch, which bounds memory.
 
@@ -88,14 +91,16 @@ class BlockSampler:
         # A large sample's posterior is nearly normal, so its first try is usually the last.
         pilot = int(np.clip(120 * size, 2000, 8000))
         first = count if self.block.cost > 10_000 else min(count, pilot)
-        best, best_efficiency = mixture, 0.0
+        best = mixture
+        best_efficiency = 0.0
         for attempt in range(7):
             z, weights = self._propose(mixture, pilot if attempt else first)
             achieved = efficiency(weights)
             if achieved > GOOD_EFFICIENCY:
                 return self._run_in_full(mixture, achieved, count, (z, weights))
             if achieved > best_efficiency:
-                best, best_efficiency = mixture, achieved
+                best = mixture
+                best_efficiency = achieved
             shares = tempered(weights, min(20 * size, len(z) / 4))
             components = int(np.clip(1 / (shares**2).sum() / (25 + 2 * size**2), 1, 4 + attempt))
             mixture = mixture.split(components).refitted(
@@ -115,16 +120,20 @@ class BlockSampler:
         failed: tuple[tuple[Array, Array], ...] = (),
     ) -> tuple[Array, Array]:
         """Propose enough for the efficiency expected; widen and repeat if a tail was missed."""
-        self._mixture, self._thin = mixture, int(np.clip(np.ceil(0.38 / expected), 1, 6))
+        self._mixture = mixture
+        self._thin = int(np.clip(np.ceil(0.38 / expected), 1, 6))
         z, weights = pilot or (np.zeros((0, self._target.size)), np.zeros(0))
         if (wanted := count * self._thin) > len(z):
             more = self._propose(mixture, wanted - len(z))
-            z, weights = np.vstack([z, more[0]]), np.append(weights, more[1])
-        z, weights = z[:wanted], weights[:wanted]
+            z = np.vstack([z, more[0]])
+            weights = np.append(weights, more[1])
+        z = z[:wanted]
+        weights = weights[:wanted]
         if len(failed) == MOST_RETRIES or _largest_share(weights) < MOST_WEIGHT / 3:
             return z, weights
         # Every failed run is kept for the refit, or a tail that one of them found would be lost.
-        heaviest, failed = z[weights.argmax()], (*failed, (z, weights))
+        heaviest = z[weights.argmax()]
+        failed = (*failed, (z, weights))
         z, weights = map(np.concatenate, zip(*failed, strict=True))
         # Fitting to the squared weights as well spreads the proposal towards the heavy ones.
         least = min(20 * z.shape[1], len(z) / 4)
@@ -137,7 +146,8 @@ class BlockSampler:
         """Run independence Metropolis over proposals that are already drawn and weighed."""
         # A chain moves when the proposal's weight over a uniform draw beats the current weight.
         offers = (log_weights + self.rng.exponential(size=len(log_weights))).tolist()
-        weights, length = log_weights.tolist(), len(log_weights) // chains
+        weights = log_weights.tolist()
+        length = len(log_weights) // chains
         states = np.empty(len(weights), dtype=int)
         for start in range(0, len(weights), length):
             current = start
@@ -189,7 +199,9 @@ def sample_directly(
     samplers = [BlockSampler(block, priors, rng) for block in family.blocks]
     longest = max(draws, min(LONGEST_RUN, int(2e7 / (chains * family.width))))
     batches: list[Values] = []
-    tried, counts, length = 0, np.zeros(chains, dtype=int), draws
+    tried = 0
+    counts = np.zeros(chains, dtype=int)
+    length = draws
     while True:
         parts = [sampler.run(chains, length) for sampler in samplers]
         values = {k: v.reshape(-1, *v.shape[2:]) for part in parts for k, v in part.values.items()}

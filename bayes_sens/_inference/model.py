@@ -30,7 +30,8 @@ class Whitening(Transform):
     name = "whitened"
 
     def __init__(self, centre: Array, root: Array) -> None:
-        self.centre, self.scalar = centre, centre.ndim == 0
+        self.centre = centre
+        self.scalar = centre.ndim == 0
         self.root = np.linalg.qr(root.T, mode="r").T
         self.ndim_supp = centre.ndim
 

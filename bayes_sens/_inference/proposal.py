@@ -10,7 +10,9 @@ from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array
 
 # Each component is mostly close to normal, with a very heavy tail that keeps the weights bounded.
-TAIL_SHARE, TAIL_DOF, TAIL_SCALE = 0.06, 1.5, 1.4
+TAIL_SHARE = 0.06
+TAIL_DOF = 1.5
+TAIL_SCALE = 1.4
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ class Mixture:
 
     def split(self, count: int) -> Self:
         """Cut the heaviest components in two, along differing axes, until there are ``count``."""
-        weights, centres, roots = list(self.weights), list(self.centres), list(self.roots)
+        weights = list(self.weights)
+        centres = list(self.centres)
+        roots = list(self.roots)
         while len(weights) < count:
             k = int(np.argmax(weights))
             shift = 0.6 * roots[k][:, len(weights) % len(centres[k])]
@@ -80,7 +84,8 @@ class Mixture:
 
     def refitted(self, x: Array, weights: Array, steps: int) -> Self:
         """Fit the mixture to weighted draws by EM, shrinking towards its present shape."""
-        mixture, size = self, x.shape[1]
+        mixture = self
+        size = x.shape[1]
         weights = weights / (weights**2).sum()  # In effective draws.
         anchors = self.roots @ self.roots.swapaxes(1, 2)
         # In many dimensions, a noisy covariance does more harm than a slightly wrong one.

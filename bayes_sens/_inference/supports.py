@@ -9,7 +9,8 @@ from scipy import special
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array
 
-FARTHEST_BETWEEN, FARTHEST_BEYOND = 7.3, 20.0  # Normal scores, with two limits and with one.
+FARTHEST_BETWEEN = 7.3  # Normal scores, with two limits and with one.
+FARTHEST_BEYOND = 20.0
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Supports:
 
     def constrain(self, x: Array) -> tuple[Array, Array]:
         """Return the natural values of rows of coordinates, and each log derivative."""
-        natural, log_slope = x.copy(), np.zeros_like(x)
+        natural = x.copy()
+        log_slope = np.zeros_like(x)
         for i, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
             u = x[:, i]
             if np.isfinite(low) and np.isfinite(high):
@@ -49,7 +51,8 @@ class Supports:
 
     def unconstrain(self, natural: Array, margin: Array) -> Array:
         """Invert `constrain`, first moving each value at least ``margin`` from its limits."""
-        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        has_low = np.isfinite(self.low)
+        has_high = np.isfinite(self.high)
         margin = np.minimum(margin, (self.high - self.low) / 200)
         inside = np.clip(natural, self.low + margin, self.high - margin)
         above = np.where(has_low, inside - self.low, np.where(has_high, self.high - inside, 1))

@@ -41,11 +41,14 @@ class Target:
             self.fixed |= entry.split(entry.prior.draw(rng, 1))
         low = np.concatenate([[], *(entry.prior.low.ravel() for entry in self.free)])
         high = np.concatenate([[], *(entry.prior.high.ravel() for entry in self.free)])
-        self.size, self.supports = len(low), Supports(low, high, np.ones(len(low)))
-        self.origin, self.basis = np.zeros(self.size), np.eye(self.size)
+        self.size = len(low)
+        self.supports = Supports(low, high, np.ones(len(low)))
+        self.origin = np.zeros(self.size)
+        self.basis = np.eye(self.size)
         self._all_default = all(entry.default for entry in entries) and not block.depends_on
         self._parameters = [name for entry in entries for name in entry.names if name not in names]
-        self._priors, self._rng = priors, rng
+        self._priors = priors
+        self._rng = rng
 
     def _parts(self, natural: Array) -> list[tuple[Entry, Array]]:
         cuts = np.cumsum([entry.prior.low.size for entry in self.free])[:-1]
@@ -94,7 +97,8 @@ class Target:
         centred = z - np.median(z, axis=0)
         distance = (centred**2).sum(1)
         near = np.flatnonzero(distance <= np.quantile(distance, 0.95))
-        result, exact = np.full(len(z), np.nan), np.zeros(0)
+        result = np.full(len(z), np.nan)
+        exact = np.zeros(0)
         for degree in (2, 3):
             count = comb(self.size + degree, degree)
             fitted = int(1.4 * count) + 20
@@ -146,7 +150,8 @@ class Target:
         root = self._flatten(self.block.unpack(solution.root[0].T) | unknown).T
         spread = self._flatten(self._priors.draw(self._free_names, self._rng, 200))
         below, middle, above = np.quantile(spread, [0.16, 0.5, 0.84], axis=0)
-        self.supports, prior_sd = self.supports.centred(middle), (above - below) / 2
+        self.supports = self.supports.centred(middle)
+        prior_sd = (above - below) / 2
         se = standard_errors(root)
         typical = np.where(se > 0, np.minimum(se, prior_sd), prior_sd)
         x = self.supports.unconstrain(starts, typical / 2)
@@ -156,7 +161,8 @@ class Target:
         root = np.hstack([root * ~loose[:, None], np.diag(typical)[:, loose]]) / slope[:, None]
         bounded = np.isfinite(self.supports.low) | np.isfinite(self.supports.high)
         root /= np.where(bounded, np.maximum(standard_errors(root), 1), 1)[:, None]
-        self.origin, self.basis = x[0], np.linalg.qr(root.T, mode="r").T
+        self.origin = x[0]
+        self.basis = np.linalg.qr(root.T, mode="r").T
         self.basis = self.basis * np.where(np.diag(self.basis) < 0, -1, 1)
         if self._all_default and not loose.any():
             # Default priors cancel the estimates' bias, which says where the posterior lies.

@@ -18,7 +18,8 @@ class Curve:
     """
 
     def __init__(self, grid: Array, values: Any, monotone: bool = False) -> None:
-        rows, degree = np.reshape(values, (len(grid), -1)), 3 if monotone else 5
+        rows = np.reshape(values, (len(grid), -1))
+        degree = 3 if monotone else 5
         if monotone:
             spline = interpolate.PchipInterpolator(grid, rows)
         else:
@@ -33,7 +34,8 @@ class Curve:
         def at_piece(table: Array) -> Tensor:
             return (pt.as_tensor(table) if xp.is_symbolic(point) else table)[piece]
 
-        offset, result = xp.column(point - at_piece(self._starts)), 0.0
+        offset = xp.column(point - at_piece(self._starts))
+        result = 0.0
         for coefficients in self._taylor:
             result = result * offset + at_piece(coefficients)
         return result

@@ -124,14 +124,15 @@ def _small_sample_limits(
     return lower, upper
 
 
-def proportional_limits(estimate: Array, se: Array, z: Array, limits: Sequence[Array]) -> Array:
+def proportional_limits(estimate: Array, se: Array, z: Array, limits: Array) -> Array:
     """Reshape the limits of an estimate whose test against zero has the known statistic ``z``.
 
     Each limit is judged by its own standard error, which runs in a line from ``estimate / z`` at
     zero to ``se`` at the estimate. As in Fieller's interval, the far limit may be infinite.
     """
     with np.errstate(all="ignore"):
-        size, margins = np.abs(estimate), np.array(limits) - estimate
+        size = np.abs(estimate)
+        margins = limits - estimate
         # An estimate within a standard error of zero says little about that line's slope.
         growth = (z / size - 1 / se) * np.sign(estimate) * np.minimum(z, 1 / z)
         shrink = 1 - margins * np.nan_to_num(growth, posinf=0, neginf=0)
@@ -146,9 +147,11 @@ def pointwise_level(width: Array, se: Array, level: float) -> Array:
     """
     with np.errstate(all="ignore"):
         gap = np.nan_to_num(width / se, nan=0.0, posinf=40.0)
-    low, high = np.zeros_like(gap), np.full_like(gap, critical_value(level))
+    low = np.zeros_like(gap)
+    high = np.full_like(gap, critical_value(level))
     for _ in range(45):
         middle = (low + high) / 2
         covers = special.ndtr(middle + gap) - special.ndtr(-middle) >= level
-        low, high = np.where(covers, low, middle), np.where(covers, middle, high)
+        low = np.where(covers, low, middle)
+        high = np.where(covers, middle, high)
     return 2 * special.ndtr(high) - 1

@@ -21,7 +21,8 @@ class Stencil:
     """
 
     def __init__(self, size: int, step: float, mixed: bool = True) -> None:
-        self._size, self._step = size, step
+        self._size = size
+        self._step = step
         self._pairs = np.triu_indices(size if mixed else 0, 1)
         axes = step * np.eye(size)
         forward = np.vstack([axes, axes[self._pairs[0]] + axes[self._pairs[1]]])
@@ -34,7 +35,8 @@ class Stencil:
 
     def hessian(self, values: Array) -> Array:
         """Return the Hessian on the first two axes."""
-        (i, j), size = self._pairs, self._size
+        (i, j) = self._pairs
+        size = self._size
         second = np.add(*np.split(values[1:] - values[0], 2)) / self._step**2
         hessian = np.zeros((size, size, *values.shape[1:]))
         hessian[range(size), range(size)] = second[:size]
@@ -58,7 +60,8 @@ def differentiate(objective: Objective, step: float = 1e-4, mixed: bool = True) 
 
 def differentiate_finely(objective: Objective, step: float = 4e-4) -> Derivatives:
     """Cancel the leading error of `differentiate`, at twice its cost (Richardson)."""
-    fine, coarse = differentiate(objective, step), differentiate(objective, 2 * step)
+    fine = differentiate(objective, step)
+    coarse = differentiate(objective, 2 * step)
 
     def derivatives(x: Array, problems: Array) -> tuple[Array, Array, Array]:
         value, gradient, hessian = fine(x, problems)
@@ -85,14 +88,17 @@ def maximise(
     objective has a name, ``what``, one that is still climbing after ``most`` steps is an error.
     """
     derivatives = derivatives or differentiate(objective)
-    x, active = np.array(start, dtype=float), np.arange(len(start))
-    values, hessians = np.empty(len(x)), np.empty((*x.shape, x.shape[1]))
+    x = np.array(start, dtype=float)
+    active = np.arange(len(start))
+    values = np.empty(len(x))
+    hessians = np.empty((*x.shape, x.shape[1]))
     radii = np.full(len(x), radius)
     with np.errstate(all="ignore"):
         for _ in range(most):
             value, gradient, hessian = derivatives(x[active], active)
             gradient, hessian = (np.nan_to_num(a, posinf=0, neginf=0) for a in (gradient, hessian))
-            values[active], hessians[active] = np.where(np.isnan(value), -np.inf, value), hessian
+            values[active] = np.where(np.isnan(value), -np.inf, value)
+            hessians[active] = hessian
             curvature, axes = np.linalg.eigh(-hessian)
             slope = np.einsum("bij,bi->bj", axes, gradient)
             limit = radii[active, None]
@@ -123,7 +129,8 @@ def _backtrack(
         trial = x[rows] + step[waiting]
         value = objective(trial[:, None], rows)[:, 0]
         gains = value > values[rows]
-        x[rows[gains]], values[rows[gains]] = trial[gains], value[gains]
+        x[rows[gains]] = trial[gains]
+        values[rows[gains]] = value[gains]
         waiting[waiting] = ~gains
         step[waiting] /= 3
         radii[active[waiting]] = 2 * np.abs(step[waiting]).max(1, initial=0)

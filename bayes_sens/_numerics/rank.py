@@ -36,15 +36,18 @@ def check_rank(
     last: Array | None = None,
 ) -> Array:
     """Refuse too few rows, and constant or collinear columns. Return `triangular`."""
-    count, size = weights.sum(), len(names)
+    count = weights.sum()
+    size = len(names)
     if count <= size:
         raise InputError(
             f"There are {count:g} {rows} for {size} coefficients. The model needs more rows than "
             "coefficients: add data or remove terms."
         )
     whole = triangular(matrix, weights, last)
-    factor, first = whole[:size, :size], int(_has_intercept(matrix))
-    length, spread = np.linalg.norm(factor, axis=0), np.linalg.norm(factor[first:], axis=0)
+    factor = whole[:size, :size]
+    first = int(_has_intercept(matrix))
+    length = np.linalg.norm(factor, axis=0)
+    spread = np.linalg.norm(factor[first:], axis=0)
     if constant := [names[j] for j in range(first, size) if spread[j] <= 1e-13 * length[j]]:
         raise InputError(
             f"{listing(constant)} is constant among the {rows}, so it has no coefficient. "

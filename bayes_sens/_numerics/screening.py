@@ -9,7 +9,7 @@ So they hold every v that a likelihood-ratio test accepts at any s, the null, an
 as well as the null. The cut-off can only fall as the stated ranges widen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
@@ -24,7 +24,7 @@ def likelihood_cutoff(
     loglik: Callable[[Array], Array],
     usual: float,
     box: Box,
-    informed: list[str],
+    informed: Sequence[str],
     screened: list[str],
     level: float,
 ) -> tuple[float, Array]:

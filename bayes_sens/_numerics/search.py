@@ -93,10 +93,13 @@ def refine(
     its step is under ``precision``, or when no step changes its function by over ``negligible``.
     ``adjust`` may move the points before they are tried.
     """
-    where, best, size = where.copy(), best.copy(), where.shape[1]
+    where = where.copy()
+    best = best.copy()
+    size = where.shape[1]
     if size == 0:
         return where, best
-    moves, steps = _moves(size), np.where(np.isfinite(best), gap, 0.0)
+    moves = _moves(size)
+    steps = np.where(np.isfinite(best), gap, 0.0)
     for _ in range(80):
         active = np.flatnonzero(steps > precision)
         if not len(active):
@@ -108,18 +111,22 @@ def refine(
         own = values[inverse.reshape(len(active), -1), active[:, None]]
         if size > 3:
             joint = _combined_moves(where[active], best[active], trials, own)
-            points, values = np.vstack([points, joint]), np.vstack([values, scores(joint)])
-        winner, top = points[values.argmax(0)], values.max(0)
+            points = np.vstack([points, joint])
+            values = np.vstack([values, scores(joint)])
+        winner = points[values.argmax(0)]
+        top = values.max(0)
         open_ended = np.isposinf(best)
         with np.errstate(invalid="ignore"):
-            gained, noise = (top > best) & ~open_ended, 1e-11 * np.abs(best)
+            gained = (top > best) & ~open_ended
+            noise = 1e-11 * np.abs(best)
             worthwhile = gained & (top - best > noise)
             # Far out on a plateau, or in a corner that beats all around it, nothing is left.
             level = np.abs(own - best[active, None]).max(1) <= (noise + negligible)[active]
             level &= ~(top - best > noise + negligible)[active]
         travelled = np.abs(winner - where).max(1)
         cornered = ~gained & (where % 1 == 0).all(1)
-        where[gained], best[gained] = winner[gained], top[gained]
+        where[gained] = winner[gained]
+        best[gained] = top[gained]
         keep_going = worthwhile & (travelled > 0.99 * steps)
         steps = np.where(keep_going, np.minimum(travelled, gap), steps / np.where(cornered, 16, 3))
         steps[active[level]] = 0

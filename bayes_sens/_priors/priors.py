@@ -66,13 +66,15 @@ class Prior(ABC):
 
     def peaks(self, rng: np.random.Generator) -> list[Array]:
         """Return a point near each mode: the densest of some draws that valleys set apart."""
-        draws, peaks = self.draw(rng, 200), []
+        draws = self.draw(rng, 200)
+        peaks = []
         heights = self.log_density(draws)
         while len(draws) and len(peaks) < MOST_PEAKS:
             peaks.append(draws[heights.argmax()])
             ways = np.concatenate([draws + t * (peaks[-1] - draws) for t in (0.25, 0.5, 0.75)])
             apart = self.log_density(ways).reshape(3, -1).min(0) < heights - 1
-            draws, heights = draws[apart], heights[apart]
+            draws = draws[apart]
+            heights = heights[apart]
         return peaks
 
     @property
@@ -86,7 +88,8 @@ class Fixed(Prior):
 
     def __init__(self, value: Array, stated: Array | None = None) -> None:
         self.low = self.high = self.value = value
-        self.shape, self.stated = value.shape, value if stated is None else stated
+        self.shape = value.shape
+        self.stated = value if stated is None else stated
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return np.full((count, *self.shape), self.value)
@@ -106,7 +109,8 @@ class WeakNormal(Prior):
 
     def __init__(self, centre: Any, sd: Any, positive: bool = False) -> None:
         self.centre, self.sd = np.broadcast_arrays(np.asarray(centre, dtype=float), sd)
-        self.positive, self.shape = positive, self.centre.shape
+        self.positive = positive
+        self.shape = self.centre.shape
         self.low, self.high = (np.full(self.shape, end) for end in (POSITIVE if positive else REAL))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
@@ -131,7 +135,9 @@ class WeakCauchy(Prior):
     """A default prior: a multivariate Cauchy, whose scale matrix is the inverse of ``R'R``."""
 
     def __init__(self, centre: Array, factor: Array) -> None:
-        self.centre, self.factor, self.root = centre, factor, np.linalg.inv(factor)
+        self.centre = centre
+        self.factor = factor
+        self.root = np.linalg.inv(factor)
         self.shape = centre.shape
         self.low, self.high = (np.full(self.shape, end) for end in REAL)
 

@@ -12,7 +12,9 @@ from bayes_sens._core.arrays import Array, Values
 from bayes_sens._inference.direct import Sample
 from bayes_sens._results.table import Table
 
-MOST_R_HAT, LEAST_ESS_SHARE, MOST_DIVERGING_SHARE = 1.01, 0.1, 0.002
+MOST_R_HAT = 1.01
+LEAST_ESS_SHARE = 0.1
+MOST_DIVERGING_SHARE = 0.002
 
 
 def _arviz() -> Any:
@@ -35,7 +37,8 @@ def _by_row(function: Callable[[Array], Array], draws: Array, count: int) -> Arr
 def _normal_scores(draws: Array) -> Array:
     """Replace each row's draws by the normal scores of their ranks, with ties averaged."""
     flat = draws.reshape(len(draws), -1)
-    size, scores = flat.shape[1], np.empty(flat.shape)
+    size = flat.shape[1]
+    scores = np.empty(flat.shape)
     table = special.ndtri((np.arange(2, 2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
     for row, own in zip(flat, scores, strict=True):
         order = np.argsort(row)
@@ -57,7 +60,8 @@ def _mixing(draws: Array) -> Array:
 def _tails(draws: Array, level: float) -> Array:
     """Return ArviZ's tail ESS, and its Monte Carlo errors of an interval's ends."""
     ordered = np.sort(draws.reshape(len(draws), -1))
-    size, probs = ordered.shape[1], np.array([0.05, 0.95, (1 - level) / 2, (1 + level) / 2])
+    size = ordered.shape[1]
+    probs = np.array([0.05, 0.95, (1 - level) / 2, (1 + level) / 2])
     below = draws <= ordered[:, (probs * (size - 1)).astype(int)].T[..., None, None]
     ess = _arviz().ess(below, method="mean")
     # A quantile's rank is uncertain as a binomial share is (Vehtari and others 2021).
@@ -80,10 +84,12 @@ def concerns(sample: Sample, watched: Values) -> list[str]:
         )
     if sample.acceptance > 0.7:
         return found  # Draws this close to independent cannot fail the checks below.
-    names, draws = list(watched), np.array(list(watched.values()))
+    names = list(watched)
+    draws = np.array(list(watched.values()))
     total = draws[0].size
     r_hat, ess = _by_row(_mixing, draws, 2)
-    r_hat, ess = np.nan_to_num(r_hat, nan=1.0), np.nan_to_num(ess, nan=np.inf)
+    r_hat = np.nan_to_num(r_hat, nan=1.0)
+    ess = np.nan_to_num(ess, nan=np.inf)
     # In short chains R-hat exceeds its usual limit by chance alone.
     if r_hat.max() > max(MOST_R_HAT, 1 + 80 / total):
         found.append(

@@ -61,7 +61,8 @@ def compare(posterior: Posterior, level: float, interval: str) -> Table:
     """Set the posterior beside the bounds."""
     family = posterior.family
     bounds = bounds_table(family, {}, level, interval)
-    names, notes = list(family.estimands), list(bounds.attrs["notes"])
+    names = list(family.estimands)
+    notes = list(bounds.attrs["notes"])
     rows = {}
     for method, part in bounds.groupby(level="method", sort=False):
         part = part.droplevel("method")
@@ -107,7 +108,8 @@ def compare(posterior: Posterior, level: float, interval: str) -> Table:
 def ignorance(posterior: Posterior, level: float) -> Table:
     """Split each estimand's posterior variance."""
     check_interval(level, "auto")
-    family, varying = posterior.family, posterior.priors.varying
+    family = posterior.family
+    varying = posterior.priors.varying
     within, between = split_variance(posterior)
     total = np.where(within + between > 0, within + between, 1.0)
     low, high = _hull(region.ignorance for region in _regions(posterior, level, "auto"))
@@ -135,7 +137,8 @@ def ignorance(posterior: Posterior, level: float) -> Table:
 def diagnose(posterior: Posterior, level: float) -> Table:
     """Tabulate the diagnostics, with the sampler's own record in ``attrs``."""
     check_interval(level, "auto")
-    sample, priors = posterior.sample, posterior.priors
+    sample = posterior.sample
+    priors = posterior.priors
     prior = priors.draw(priors.parameters, posterior.rng("diagnose"), 20_000)
     divergences = int(np.sum(sample.stats.get("diverging", 0)))
     table = diagnostic_table(posterior.watched, prior, divergences, level)

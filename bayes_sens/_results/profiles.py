@@ -52,7 +52,8 @@ def _estimates(family: Family, eta: Values, level: float, interval: str) -> Arra
 
 def curve(source: HasFamily, parameter: str, at: dict, level: float, interval: str) -> xr.Dataset:
     """Tabulate the estimates over one parameter's whole range, finely enough to interpolate."""
-    family, moved = source.family, source.family.parameters[parameter]
+    family = source.family
+    moved = source.family.parameters[parameter]
     held = arguments.held_values(family.parameters, at, varied=[parameter])
     arguments.check_effective(family.parameters, [parameter], held)
     centre = origin(moved)
@@ -126,13 +127,15 @@ def joint(source: HasFamily, estimands: list, ranges: dict, level: float) -> xr.
     arguments.check_interval(level, "auto")
     spans, _ = arguments.spans(source.family.parameters, ranges)
     region = region_over(source.family, spans, level, "auto")
-    family, size = region.family, len(region.box.free)
+    family = region.family
+    size = len(region.box.free)
     columns = [list(family.estimands).index(name) for name in estimands]
     if size in JOINT_POINTS:
         shape = [JOINT_POINTS[size]] * size
         unit = np.array(list(product(np.linspace(0, 1, JOINT_POINTS[size]), repeat=size)))
     else:
-        shape, unit = [], np.vstack([design(size)[0], *region.extremes[:, columns]])
+        shape = []
+        unit = np.vstack([design(size)[0], *region.extremes[:, columns]])
     eta = region.box.at(unit)
     point = family.point(eta)
     centre = point.estimate[:, columns]
@@ -149,7 +152,8 @@ def joint(source: HasFamily, estimands: list, ranges: dict, level: float) -> xr.
 
 def prior_summary(posterior: Posterior) -> xr.Dataset:
     """Return quantiles and draws of each sensitivity parameter that was given a prior."""
-    priors, names = posterior.priors, posterior.priors.stated
+    priors = posterior.priors
+    names = posterior.priors.stated
     quantiles: Values = {}
     for entry in priors.covering(names):
         quantiles |= entry.split(entry.prior.quantiles(PROBABILITIES.clip(2.5e-5, 1 - 2.5e-5)))
@@ -171,7 +175,8 @@ def central(posterior: Posterior, level: float) -> xr.Dataset:
 
 def under_prior(posterior: Posterior, level: float, interval: str) -> xr.Dataset:
     """Tabulate the estimates at draws from the prior; NaN where the data rule a draw out."""
-    family, priors = posterior.family, posterior.priors
+    family = posterior.family
+    priors = posterior.priors
     costly = bool(set(family.informed) & set(priors.varying))
     count = 500 if costly else np.clip(2e6 / (family.width * family.cost), 500, 4000)
     # In few dimensions, a quarter as many stratified draws are as accurate as independent ones.
@@ -216,5 +221,6 @@ def implied_by(family: Family, priors: PriorSet, rng: np.random.Generator) -> xr
 
 def implied(posterior: Posterior) -> xr.Dataset | None:
     """Return what a fit's own prior says of the unobserved data."""
-    family, priors = posterior.family, posterior.priors
+    family = posterior.family
+    priors = posterior.priors
     return implied_by(family, priors, posterior.rng("implied")) if priors.stated else None

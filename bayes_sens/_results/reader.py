@@ -182,7 +182,8 @@ class Reader:
 
     def span(self, name: str, given: Any = None) -> Span:
         """Return the part of a parameter's range to draw: its null and the bulk of its prior."""
-        parameter, centre = self.parameters[name], origin(self.parameters[name])
+        parameter = self.parameters[name]
+        centre = origin(self.parameters[name])
         if given is not None:
             low, high = arguments.spans(self.parameters, {name: given})[0][name]
             if not -np.inf < low < high < np.inf:
@@ -272,7 +273,8 @@ class Reader:
         nulls = {name: p.null for name, p in self.parameters.items()}
         arguments.check_effective(self.parameters, [parameter], nulls | held)
         table = self.find(profiles.curve, parameter=parameter, at=held, **self.options)
-        path, columns = table["point"].values, table["values"].sel(estimand=estimand.name).values
+        path = table["point"].values
+        columns = table["values"].sel(estimand=estimand.name).values
         known = np.isfinite(columns)
         known &= known.sum(1, keepdims=True) > 1
         splines = [
@@ -337,7 +339,8 @@ class Reader:
         names = [self.estimand(name).name for name in (default if estimands is None else estimands)]
         if len(set(names)) != 2 or len(names) != 2:
             raise InputError(f"A joint region needs two estimands, and has {listing(names)}.")
-        spans, narrowed = arguments.spans(self.parameters, ranges or {})[0], False
+        spans = arguments.spans(self.parameters, ranges or {})[0]
+        narrowed = False
         if self.fitted and ranges is None:
             rows = self.source.compare(self.level).xs("ignorance", level="method").loc[names]
             if narrowed := bool(np.isinf(rows).any(axis=None)):

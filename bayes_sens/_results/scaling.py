@@ -29,7 +29,10 @@ class Stretched(Prior):
     def __init__(
         self, base: Prior, parameters: list[Parameter], null: Array, factor: float
     ) -> None:
-        self.base, self.null, self.factor, self.shape = base, null, factor, base.shape
+        self.base = base
+        self.null = null
+        self.factor = factor
+        self.shape = base.shape
         least, greatest = np.reshape(
             np.transpose([p.support for p in parameters]), (2, *base.shape)
         )
@@ -101,7 +104,8 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
 
 
 def _draws(posterior: Posterior, factor: float, entangled: bool) -> Array | None:
-    family, rng = posterior.family, posterior.rng("scales")
+    family = posterior.family
+    rng = posterior.rng("scales")
     if factor == 1:
         return posterior.estimands
     if entangled:

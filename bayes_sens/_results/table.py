@@ -94,7 +94,8 @@ class Row:
 
 def method_table(estimands: list[str], rows: Mapping[str, Row]) -> Table:
     """Lay out results by estimand and method."""
-    index, data = [], []
+    index = []
+    data = []
     for i, estimand in enumerate(estimands):
         for method, row in rows.items():
             if row.shown is None or row.shown[i]:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 def split_variance(posterior: Posterior) -> tuple[Array, Array]:
     """Return E Var(estimand | parameters) and Var E(estimand | parameters)."""
-    family, varying = posterior.family, posterior.priors.varying
+    family = posterior.family
+    varying = posterior.priors.varying
     total = posterior.estimands.var(0)
     if not varying:
         return total, np.zeros_like(total)
@@ -31,8 +32,10 @@ def split_variance(posterior: Posterior) -> tuple[Array, Array]:
 
 def _by_swapping(posterior: Posterior) -> tuple[Array, Array]:
     """Pair each draw's parameters with other draws' variables (Jansen 1999; Owen 2013)."""
-    family, identified = posterior.family, posterior.identified
-    rng, own = posterior.rng("ignorance"), posterior.estimands
+    family = posterior.family
+    identified = posterior.identified
+    rng = posterior.rng("ignorance")
+    own = posterior.estimands
     eta = {name: posterior.values[name] for name in family.parameters}
 
     partner = _partners(posterior, eta, rng) if family.restricted else rng.permutation(len(own))
@@ -48,12 +51,14 @@ def _by_swapping(posterior: Posterior) -> tuple[Array, Array]:
 def _partners(posterior: Posterior, eta: Values, rng: np.random.Generator) -> Array:
     """Find for each draw another whose variables allow its parameters."""
     count = len(posterior.estimands)
-    partner, waiting = np.arange(count), np.arange(count)
+    partner = np.arange(count)
+    waiting = np.arange(count)
     for _ in range(200):
         offered = rng.permutation(count)[: len(waiting)]
         pairs = _pick(posterior.identified, offered) | _pick(eta, waiting)
         allowed = np.broadcast_to(posterior.family.is_allowed(pairs), waiting.shape)
-        partner[waiting[allowed]], waiting = offered[allowed], waiting[~allowed]
+        partner[waiting[allowed]] = offered[allowed]
+        waiting = waiting[~allowed]
         if not len(waiting):
             break
     return partner

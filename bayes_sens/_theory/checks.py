@@ -72,7 +72,8 @@ def inverse(argument: str, information: Any) -> Array:
 def covariances(complete: Any, incomplete: Any) -> tuple[Array, Array]:
     """Invert both informations, and refuse a pair in which hiding data adds information."""
     check_labels(complete=complete, incomplete=incomplete)
-    full, seen = inverse("complete", complete), inverse("incomplete", incomplete)
+    full = inverse("complete", complete)
+    seen = inverse("incomplete", incomplete)
     if full.shape != seen.shape:
         raise InputError(f"complete has shape {full.shape} but incomplete has {seen.shape}.")
     if (largest := spectrum(full, seen)[0][-1]) > 1 + ROUNDING:

@@ -64,7 +64,8 @@ class ConfidenceRegion:
         if points.shape[-1] != len(self.estimate):
             raise InputError(f"Each point needs {len(self.estimate)} coordinates.")
         lam, contrasts = spectrum(self.complete, self.observed)
-        squares, lam = ((points - self.estimate) @ contrasts) ** 2, np.clip(lam, 0, 1)
+        squares = ((points - self.estimate) @ contrasts) ** 2
+        lam = np.clip(lam, 0, 1)
         # The sum is the intersection over t of ellipsoids with axes² (1 − λ)/t + λ/(1 − t), and
         # a point's squared distance in those is concave in t.
         t = np.full((*squares.shape[:-1], 1), 0.5)
@@ -113,7 +114,8 @@ def confidence_region(
     ConfidenceRegion
     """
     check_labels(estimate=estimate, complete=complete, incomplete=incomplete)
-    centre, n = np.atleast_1d(numbers("estimate", estimate)), check_number("n", n, 0)
+    centre = np.atleast_1d(numbers("estimate", estimate))
+    n = check_number("n", n, 0)
     full, seen = covariances(complete, incomplete)
     if centre.shape != (len(full),):
         raise InputError(f"estimate has shape {centre.shape}; give {len(full)} numbers.")

@@ -43,7 +43,8 @@ def k_star(lam: ArrayLike, level: float = 0.95) -> Any:
     -------
     float or ndarray
     """
-    lam, c = efficiencies(lam), critical(level)
+    lam = efficiencies(lam)
+    c = critical(level)
     shift = c * np.sqrt((1 - lam) / np.maximum(lam, 1e-200))
     # Newton's method for the distance from the shifted mean to the nearer limit.
     near = np.maximum(ndtri(level), c - shift)
@@ -119,9 +120,11 @@ def conditional_coverage(
 
     def one(k: float, lam: float, shift: float) -> float:
         # The statistic piles up at the edge of the acceptance region, so measure from there.
-        slope, peak = abs(shift) - c, max(c - abs(shift), 0)
+        slope = abs(shift) - c
+        peak = max(c - abs(shift), 0)
         depth = min(2 * c, 40 / max(slope, 1e-9))
-        lost, kept = np.sqrt(1 - lam), np.sqrt(max(lam, 1e-200))
+        lost = np.sqrt(1 - lam)
+        kept = np.sqrt(max(lam, 1e-200))
 
         def weight(x: float) -> float:
             return np.exp(-slope * x - (x * x + peak * peak) / 2)

@@ -80,12 +80,14 @@ def ranks(calibration: Calibration, estimand: str | None = None, ax: Axes | None
         raise InputError("This calibration has no ranks. Pass priors to bs.calibrate.")
     estimand = _chosen(list(calibration.ranks.columns), estimand)
     groups = calibration.ranks[estimand].groupby(level="rows")
-    ax, grid = axes(ax), np.linspace(0, 1, 201)
+    ax = axes(ax)
+    grid = np.linspace(0, 1, 201)
     limit = special.kolmogi(0.05) / np.sqrt(min(len(part) for _, part in groups))
     ax.axhspan(-limit, limit, color="0.92", label="95% band")
     for i, (rows, part) in enumerate(groups):
         excess = np.searchsorted(np.sort(part), grid, side="right") / len(part) - grid
-        colour, dashes = PALETTE[i % len(PALETTE)], ("-", "--", "-.", ":")[i % 4]
+        colour = PALETTE[i % len(PALETTE)]
+        dashes = ("-", "--", "-.", ":")[i % 4]
         ax.plot(grid, excess, color=colour, ls=dashes, label=f"{rows:,} rows")
     ax.set_xlabel(f"Posterior probability below the true {plain(estimand)}")
     ax.set_ylabel("Excess over the uniform distribution")

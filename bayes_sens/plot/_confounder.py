@@ -53,7 +53,8 @@ def confounder_contours(
     data = figure_data(source)
     if "r2_treatment" not in data.dims:
         raise InputError("This plot belongs to HiddenConfounder.")
-    grid, sign = data["r2_treatment"].values, np.copysign(1, data["estimate"].values[0, 0])
+    grid = data["r2_treatment"].values
+    sign = np.copysign(1, data["estimate"].values[0, 0])
     marks = np.zeros((2, 0))
     if benchmark is not None:
         marks = benchmark[["r2_treatment", "r2_outcome"]].to_numpy().T
@@ -68,7 +69,8 @@ def confounder_contours(
     grid = grid[: max(np.searchsorted(grid, limit) + 1, 2)]
     surfaces = {name: data[name].values[: len(grid), : len(grid)].T for name in SURFACES}
 
-    ax, colour = axes(ax, (6.0, 5.8)), COLOURS["tipping"]
+    ax = axes(ax, (6.0, 5.8))
+    colour = COLOURS["tipping"]
     ax.set(xlim=(0, limit), ylim=(0, limit))
     _label_contours(ax, grid, surfaces[show], limit, skip_zero=show == "estimate")
     label = f"{SURFACES[show]} of the {data['scale'].item()}"

@@ -35,7 +35,8 @@ def heckman_profile(source: Any, *, level: float = 0.95, ax: Axes | None = None)
         raise InputError(
             'This plot needs a Heckman problem with method="likelihood" and missing outcomes.'
         ) from None
-    rho, heights = profile["rho"].to_numpy(), profile.to_numpy() - float(profile.max())
+    rho = profile["rho"].to_numpy()
+    heights = profile.to_numpy() - float(profile.max())
     padded = np.r_[np.inf, heights, np.inf]
     modes = (heights > padded[:-2]) & (heights >= padded[2:])
     modes[heights.argmax()] = True

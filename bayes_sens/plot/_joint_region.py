@@ -30,7 +30,8 @@ from bayes_sens._results.wording import level_text, shown
 if TYPE_CHECKING:
     from bayes_sens._api.problem import Problem
 
-LIGHT, DARK = "#D3E6F1", "#6FAFD4"  # Tints of the bounds' colour: the pieces must be opaque.
+LIGHT = "#D3E6F1"  # Tints of the bounds' colour: the pieces must be opaque.
+DARK = "#6FAFD4"
 
 
 def joint_region(
@@ -90,7 +91,8 @@ def joint_region(
         ax.plot(*placed(table["centre"].values).T, "o", color=COLOURS["bounds"], zorder=3)
     if reader.fitted:
         draws = np.column_stack([reader.source.draws(e.name).values.ravel() for e in pair])
-        colour, thinned = COLOURS["posterior"], draws[:: max(1, len(draws) // 1000)]
+        colour = COLOURS["posterior"]
+        thinned = draws[:: max(1, len(draws) // 1000)]
         ax.plot(*placed(thinned).T, "o", color=colour, ms=2, alpha=0.5, mew=0)
         handles.append(
             Line2D([], [], ls="", marker="o", ms=4, color=colour, label="Posterior draws")
@@ -114,7 +116,8 @@ def _pieces(table: xr.Dataset, radius: float) -> Array:
     Each is the convex hull of the ellipses at one cell's corners, so no gap opens between
     neighbouring points. A radius of zero gives the region of ignorance.
     """
-    centre, covariance = table["centre"].values, table["covariance"].values
+    centre = table["centre"].values
+    covariance = table["covariance"].values
     known = np.isfinite(centre).all(1) & np.isfinite(covariance).all((1, 2))
     spread = np.ptp(centre[known], axis=0) + 4 * np.sqrt(np.diag(np.median(covariance[known], 0)))
     unit = np.where(spread > 0, spread, 1)

@@ -33,7 +33,8 @@ def pseudovariance(*, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    ax, lam = axes(ax), _efficiencies()[1:]
+    ax = axes(ax)
+    lam = _efficiencies()[1:]
     total = local.pseudovariance(lam)
     ax.plot(lam, total, color=COLOURS["ignorable"], label="Pseudovariance")
     ax.plot(lam, 1 / lam, ":", color=PALETTE[0], label="Usual variance, 1/λ")
@@ -115,10 +116,13 @@ def working_region(
         return np.column_stack([shown(v, k in ratios) for k, v in zip(pair, points.T, strict=True)])
 
     def ellipse(covariance: Array, count: int = 181) -> Array:
-        root, angles = matrix_root(covariance), np.linspace(0, 2 * np.pi, count)
+        root = matrix_root(covariance)
+        angles = np.linspace(0, 2 * np.pi, count)
         return region.radius * (root @ [np.cos(angles), np.sin(angles)][: root.shape[1]]).T
 
-    ax, centre, lost = axes(ax, (6.8, 4.6)), region.estimate, region.observed - region.complete
+    ax = axes(ax, (6.8, 4.6))
+    centre = region.estimate
+    lost = region.observed - region.complete
     lost = lost + 1e-12 * region.observed  # Keeps an ellipse to draw when nothing is lost.
     small = [placed(centre + bias + ellipse(region.complete)) for bias in ellipse(lost, 33)]
     ax.add_collection(LineCollection(small, colors="0.8", linewidths=0.6, label="Given each bias"))

@@ -34,7 +34,8 @@ from bayes_sens._results.centres import centres
 
 type Source = MetaAnalysis | Fit
 
-MOST_LABELS, MOST_DOTS = 80, 600
+MOST_LABELS = 80
+MOST_DOTS = 600
 SHADES = LinearSegmentedColormap.from_list("shades", ["#FFFFFF", PALETTE[5]])
 
 
@@ -60,11 +61,14 @@ def forest(source: Source, *, level: float = 0.95, ax: Axes | None = None) -> Ax
     summaries = {"Usual analysis": (_usual(problem, level), COLOURS["ignorable"])}
     if isinstance(source, Fit):
         summaries["Posterior"] = (_posterior(problem, source, level), COLOURS["posterior"])
-    labelled, lines = len(studies) <= MOST_LABELS, min(len(studies), MOST_LABELS)
+    labelled = len(studies) <= MOST_LABELS
+    lines = min(len(studies), MOST_LABELS)
     ax = axes(ax, (6.4, 1.5 + (0.17 if labelled else 0.07) * lines))
     rank = np.arange(len(studies)) if labelled else studies.variance.argsort().argsort()
-    rows, gap = -rank * lines / len(studies), 1.3 if labelled else 3
-    margin, colour = critical_value(level) * studies.se, COLOURS["bounds"]
+    rows = -rank * lines / len(studies)
+    gap = 1.3 if labelled else 3
+    margin = critical_value(level) * studies.se
+    colour = COLOURS["bounds"]
     effect, lower, upper = _shown(problem, studies.effect + np.outer([0, -1, 1], margin))
     ax.hlines(rows, lower, upper, colour, lw=1 if labelled else 0.3)
     sizes = 6 + 50 * weights / weights.max() if labelled else 2
@@ -164,7 +168,8 @@ def copas_contour(
         raise InputError("This plot needs bs.meta.Copas among the biases.")
     chances = np.linspace(0.05, 0.995, 36)
     grid = problem.sweep(dict.fromkeys(names, chances), level=level).isel(estimand=0)
-    ax, handles = axes(ax, (6.4, 5.4)), []
+    ax = axes(ax, (6.4, 5.4))
+    handles = []
 
     def contours(z: Any, levels: Any, label: str, **style: Any) -> None:
         lines = ax.contour(
@@ -244,7 +249,8 @@ def confounding_intervals(
         reach = min(6 * problem.parameters["rho"].scale, 0.9)
         drawn = np.quantile(source.draws("rho"), [0.005, 0.995]) if is_fit else [0]
         rho = np.linspace(min(-reach, drawn[0]), max(reach, drawn[-1]), 101)
-    table, ax = problem.confounding_intervals(rho, efficiency, level=level), axes(ax, (6.8, 4.8))
+    table = problem.confounding_intervals(rho, efficiency, level=level)
+    ax = axes(ax, (6.8, 4.8))
     styles = {
         "C1": ("C1: correlation known", COLOURS["bounds"], "-"),
         "C2": ("C2: if a balance test passed", PALETTE[2], "-."),
@@ -260,7 +266,8 @@ def confounding_intervals(
     ax.axhline(_shown(problem, 0), color="0.5", lw=0.8, zorder=0)
     ax.margins(x=0)
     if is_fit:
-        span, shade = ax.get_xlim(), {"color": COLOURS["posterior"], "alpha": 0.12, "lw": 0}
+        span = ax.get_xlim()
+        shade = {"color": COLOURS["posterior"], "alpha": 0.12, "lw": 0}
         handles.append(
             ax.axhspan(
                 *_shown(problem, _posterior(problem, source, level)[1:]),

@@ -32,7 +32,8 @@ from bayes_sens._results.wording import brief, is_ratio, level_text, shown
 if TYPE_CHECKING:
     from bayes_sens._api.problem import Problem
 
-MOST_ROWS, MOST_SCALES = 20, 200
+MOST_ROWS = 20
+MOST_SCALES = 200
 
 
 def _fitted(fit: Fit, level: float = 0.95) -> Reader:
@@ -99,7 +100,8 @@ def ignorance(fit: Fit, estimands: Sequence[str] | None = None, *, ax: Axes | No
     ]
     table = fit.ignorance().loc[[estimand.name for estimand in chosen]]
     ax = axes(ax, (7.0, 1.4 + 0.36 * len(table)))
-    y, share = np.arange(len(table)), table["ignorance_share"].to_numpy()
+    y = np.arange(len(table))
+    share = table["ignorance_share"].to_numpy()
     label = "Ignorance: the sensitivity parameters"
     ax.barh(y, share, 0.62, color=COLOURS["posterior"], label=label)
     ax.barh(y, 1 - share, 0.62, left=share, color="0.8", label="Imprecision: sampling error")
@@ -150,8 +152,10 @@ def prior_scale(
     chosen = reader.estimand(estimand)
     value = reader.threshold(chosen, value)
     table = reader.by_prior_scale(_multiples(scales))["values"].sel(estimand=chosen.name)
-    x, (mean, lower, upper) = table["scale"].values, shown(table.values, chosen.ratio)
-    ax, colour = axes(ax, (6.4, 4.4)), COLOURS["posterior"]
+    x = table["scale"].values
+    (mean, lower, upper) = shown(table.values, chosen.ratio)
+    ax = axes(ax, (6.4, 4.4))
+    colour = COLOURS["posterior"]
     centre = "geometric mean" if chosen.ratio else "mean"
     ax.plot(x, mean, "o-", color=colour, lw=2, ms=3, label=f"Posterior {centre}")
     limits = view(np.append(table.values, np.nan if value is None else value), chosen, 0.05, 0.05)
@@ -217,14 +221,18 @@ def implied(
         table = profiles.implied_by(
             problem._family, problem._prior_set(priors), np.random.default_rng(0)
         )
-    label, ratio = wrapped(table.attrs["label"], 70), False
+    label = wrapped(table.attrs["label"], 70)
+    ratio = False
     if not label:
         chosen = reader.estimand(estimand)
-        table, label, ratio = table.sel(row=[chosen.name]), estimand_label(chosen), chosen.ratio
+        table = table.sel(row=[chosen.name])
+        label = estimand_label(chosen)
+        ratio = chosen.ratio
     table = table.isel(row=np.flatnonzero(np.isfinite(table["draws"].values).any(1))[:MOST_ROWS])
     if not (count := table.sizes["row"]):
         raise InputError("Nothing is unobserved, or the data rule out all of this prior.")
-    ax, colour = axes(ax, (6.6, 1.9 + 0.75 * count)), COLOURS["prior"]
+    ax = axes(ax, (6.6, 1.9 + 0.75 * count))
+    colour = COLOURS["prior"]
     for y, row in enumerate(table["draws"].values):
         draws = row[np.isfinite(row)]
         lower, median, upper = np.quantile(draws, [0.025, 0.5, 0.975])

@@ -7,6 +7,7 @@ With a constant ``sigma``, and s the observed residual SD (Copas and Eguchi 2005
     sigma^2 = s^2 / (1 - rho^2 k),   k = sum(a M + (M's fitted value)^2) / (n - p).
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ TO_POWERS = np.linalg.inv(np.vander(NODES, increasing=True))
 class ByMoments:
     """What the two cases share. ``targets`` maps coefficients to estimands."""
 
+    _influences: list[Callable[[Any], Array]]
+
     def __init__(self, steps: Steps, targets: Array, pull: Array, exogenous: bool) -> None:
         self._steps = steps
         self._targets = targets
@@ -35,9 +38,6 @@ class ByMoments:
         usual = evidence(steps.linear)
         self._moments = Moments(usual, self._influence, exogenous, 1e-9 if exogenous else 1e-4)
         self.estimator = ClosedForm([usual, self._moments], self._statistics, self._theta, ["rho"])
-
-    def _own_influence(self, rows: Any) -> Array:
-        raise NotImplementedError
 
     def _statistics(self, values: Values) -> Values:
         raise NotImplementedError
@@ -49,7 +49,8 @@ class ByMoments:
         """Add the covariates' influence on the mean of ``x beta`` and on that of the bias."""
         sample = self._steps.outcome
         centred = self._directions @ (sample.matrix[rows] - sample.centre).T
-        return np.vstack([self._own_influence(rows), centred / sample.sampling.people])
+        own = [influence(rows) for influence in self._influences]
+        return np.vstack([*own, centred / sample.sampling.people])
 
     def _usual(self, values: Values, errors: Tensor) -> Tensor:
         noise = self._steps.linear.sigma * errors[..., -2:-1] * self._has_mean
@@ -76,9 +77,9 @@ class ConstantSpread(ByMoments):
         self._k = np.array([linear.weights @ removed / linear.weights.sum()])
         designs = [steps.columns, np.ones((1, len(seen))), steps.probit_columns()]
         equations = Stacked(designs, linear.sampling.weights, residuals)
-        self._own_influence = equations.influence(
-            [self._pull, self._k, np.zeros(len(designs[2]))], 2
-        )
+        self._influences = [
+            equations.influence([self._pull, self._k, np.zeros(len(designs[2]))], 2)
+        ]
         super().__init__(steps, targets, self._pull, exogenous=True)
 
     def _statistics(self, values: Values) -> Values:
@@ -145,9 +146,6 @@ class VaryingSpread(ByMoments):
         variances = [shares @ np.exp(2 * theta[1] @ designs[1]) for theta in solutions]
         self._sds = TO_POWERS @ np.sqrt(variances)
         super().__init__(steps, targets, TO_POWERS[0] @ self._pulls, exogenous=False)
-
-    def _own_influence(self, rows: Any) -> Array:
-        return np.vstack([influence(rows) for influence in self._influences])
 
     def _statistics(self, values: Values) -> Values:
         errors = self._moments.errors(values)

@@ -42,7 +42,8 @@ class Expansion:
 
     def check_identified(self) -> None:
         """Refuse parameters about which the incomplete data say nothing."""
-        full, seen = self.information(self.complete), self.information(self.incomplete)
+        full = self.information(self.complete)
+        seen = self.information(self.incomplete)
         shares = spectrum(seen, full)[0]
         if len(shares) < len(full) or shares[0] < 1e-6:
             raise InputError(
@@ -62,7 +63,8 @@ class CellModel:
     @using_pytensor()
     def __init__(self, densities: Densities, cells: Cells) -> None:
         model = self.model = densities.model
-        self.cells, self._densities = cells, densities
+        self.cells = cells
+        self._densities = densities
         self.parameters = [rv for rv in model.free_RVs if rv.name not in cells.points]
         hidden = set(cells.points)
         self.derived = [
@@ -145,8 +147,10 @@ class CellModel:
         """Differentiate the log probabilities, with steps that suit each parameter's scale."""
         log_mass, estimate = self._evaluate(x)
         total: Any = logsumexp(log_mass)
-        mass, steps = np.exp(log_mass - total), np.full(len(x), 1e-4)
-        scores, jacobian = np.empty((len(mass), len(x))), np.empty((len(estimate), len(x)))
+        mass = np.exp(log_mass - total)
+        steps = np.full(len(x), 1e-4)
+        scores = np.empty((len(mass), len(x)))
+        jacobian = np.empty((len(estimate), len(x)))
         for i, axis in enumerate(np.eye(len(x))):
             for _ in range(4):
                 up, down = (self._evaluate(x + sign * steps[i] * axis) for sign in (1, -1))
@@ -179,7 +183,8 @@ class CellModel:
 
     def maximise(self, counts: Array, start: Array) -> Array:
         """Maximise the likelihood of the level sets' counts, by Fisher scoring."""
-        cells, seen = self.cells, counts > 0
+        cells = self.cells
+        seen = counts > 0
         shares = counts / counts.sum()
         first = self.expand(start)
         sd = np.sqrt(np.diag(first.information(first.complete)))

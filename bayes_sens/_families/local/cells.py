@@ -37,7 +37,9 @@ class Cells:
         check_size("grid cells", prod(shape), MOST_CELLS, "Use fewer points or fewer variables.")
         index = np.indices(shape).reshape(len(shape), -1)
         self.points: Values = {}
-        self.log_volume, places, continuous = np.zeros(prod(shape)), iter(index), []
+        self.log_volume = np.zeros(prod(shape))
+        places = iter(index)
+        continuous = []
         for variable in variables:
             columns = []
             for (points, widths), place in zip(axes[variable.name], places, strict=False):
@@ -96,7 +98,8 @@ class Cells:
         found = np.full(len(rows), -1)
         for each in np.intersect1d(kind[: len(levels)], kind[len(levels) :]):
             options, given = (np.flatnonzero(k == each) for k in np.split(kind, [len(levels)]))
-            known, asked = np.nan_to_num(levels[options]), np.nan_to_num(rows[given])
+            known = np.nan_to_num(levels[options])
+            asked = np.nan_to_num(rows[given])
             steps = np.diff(np.sort(known, axis=0), axis=0).max(0, initial=0)
             steps = np.where(steps > 0, steps, 1e-9 * (1 + np.abs(known[0])))
             nearest = np.asarray(KDTree(known / steps).query(asked / steps)[1])
@@ -114,7 +117,8 @@ def _column(frame: Frame, name: str, like: Array) -> Array:
 
 def _axes(variable: Tensor, given: Any) -> list[tuple[Array, Array]]:
     """Return the points and the cell widths for each element of a variable."""
-    name, shape = variable.name, variable.type.shape
+    name = variable.name
+    shape = variable.type.shape
     if len(shape) > 1 or None in shape:
         raise InputError(f"{name!r} must be a scalar or a vector of fixed length: one observation.")
     nested = np.iterable(given) and all(np.iterable(points) for points in given)

@@ -110,7 +110,8 @@ class Coarsening:
         """
         here = self._expand(at)
         kept = independent_rows(here.jacobian @ here.jacobian.T)[0][: here.jacobian.shape[1]]
-        names, back = pd.Index([self._names[i] for i in kept]), np.linalg.inv(here.jacobian[kept])
+        names = pd.Index([self._names[i] for i in kept])
+        back = np.linalg.inv(here.jacobian[kept])
         full, seen = (here.information(s @ back) for s in (here.complete, here.incomplete))
         return pd.DataFrame(full, names, names), pd.DataFrame(seen, names, names)
 
@@ -136,7 +137,8 @@ class Coarsening:
         at, direction, epsilon
             As for `bias`.
         """
-        here, cells = self._expand(at), self._cells
+        here = self._expand(at)
+        cells = self._cells
         u = self._direction(here, direction)
         mean = cells.totals(here.mass * u) / np.maximum(cells.totals(here.mass), 1e-300)
         within = np.sqrt(here.mass @ (u - mean[cells.level]) ** 2)
@@ -191,12 +193,14 @@ class Coarsening:
         pymc.Model
             The complete-data model's priors, ``epsilon``, and the ``level_counts`` of the data.
         """
-        working, source = self._working, self._working.model
+        working = self._working
+        source = self._working.model
         if clashes := {"epsilon", "level_counts"} & set(source.named_vars):
             raise InputError(f"The tilted model needs the name {clashes.pop()!r}. Rename yours.")
         prior = as_prior("epsilon", epsilon, (), REAL, log_ratio=False)
         counts, _, here = self._fit(data)
-        u, possible = self._tilt(here, direction), np.flatnonzero(here.mass > 0)
+        u = self._tilt(here, direction)
+        possible = np.flatnonzero(here.mass > 0)
         # Level sets that hold no data are pooled, as the last class.
         seen = np.flatnonzero(counts)
         classes = np.where(counts > 0, np.cumsum(counts > 0) - 1, len(seen))[self._cells.level]
@@ -209,10 +213,8 @@ class Coarsening:
                 if old in working.derived:
                     pm.Deterministic(old.name, new, dims=dims)
                 else:
-                    transform, start = (
-                        source.rvs_to_transforms[old],
-                        source.rvs_to_initial_values[old],
-                    )
+                    transform = source.rvs_to_transforms[old]
+                    start = source.rvs_to_initial_values[old]
                     model.register_rv(
                         new, old.name, dims=dims, default_transform=transform, initval=start
                     )
@@ -247,7 +249,8 @@ class Coarsening:
             The complete data, and what is observed of them.
         """
         check_size("rows", check_count("n", n), MOST_ROWS, "Simulate fewer.")
-        here, cells = self._expand(at), self._cells
+        here = self._expand(at)
+        cells = self._cells
         tilt = epsilon * self._tilt(here, direction) if check_number("epsilon", epsilon) else 0
         with np.errstate(divide="ignore"):
             mass = xp.softmax(np.log(here.mass) + tilt, axis=0)
@@ -284,7 +287,8 @@ class Coarsening:
         return worst_direction(here.complete, here.incomplete, contrast, here.mass)
 
     def _tilt(self, here: Expansion, direction: Any) -> Array:
-        u, scores = self._direction(here, direction), here.complete
+        u = self._direction(here, direction)
+        scores = here.complete
         return u - scores @ inverse("The information", here.information(scores)) @ (
             here.mass * u @ scores
         )

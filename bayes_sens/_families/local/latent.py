@@ -145,7 +145,8 @@ def _side_by_side(draws: Values, names: list[str]) -> Array:
 
 def _scores(densities: Densities, latents: list[str], draws: Values) -> Array:
     """Return the complete-data score of each imputation, at one central draw of the parameters."""
-    values, count = densities.values, len(draws[latents[0]])
+    values = densities.values
+    count = len(draws[latents[0]])
     terms = [term for term in densities.terms.values() if densities.inputs(term) & set(latents)]
     used = set().union(*map(densities.inputs, terms))
     parameters = [name for name in values if name in used and name not in latents]
@@ -169,7 +170,8 @@ def _scores(densities: Densities, latents: list[str], draws: Values) -> Array:
     output = pt.concatenate([total[None], *(slope.ravel() for slope in slopes)])
     held = {values[k]: pt.constant(draws[k][central]) for k in parameters}
     output = graph_replace(output, held, strict=False)
-    inputs, imputations = [values[name] for name in latents], [draws[name] for name in latents]
+    inputs = [values[name] for name in latents]
+    imputations = [draws[name] for name in latents]
     with np.errstate(all="ignore"):
         if count * cost > COMPILE_ABOVE:
             single = pm.compile(inputs, output, on_unused_input="ignore")
@@ -205,17 +207,22 @@ def split_variance(targets: Array, scores: Array) -> tuple[Array, Array, dict[st
     errors that allow for autocorrelation.
     """
     varies = np.ptp(targets, axis=0) > 1e-13 * np.abs(targets).max(0)
-    y, linear = (targets - targets.mean(0)) * varies, _whitened(scores)
+    y = (targets - targets.mean(0)) * varies
+    linear = _whitened(scores)
     leading = (
         linear if linear.shape[1] <= CURVED else _whitened(linear @ (linear.T @ y))[:, :CURVED]
     )
     first, second = np.triu_indices(leading.shape[1])
     x = _whitened(np.hstack([linear, leading[:, first] * leading[:, second]]))
     x = np.column_stack([np.ones(len(x)), x])
-    xx, xy, yy = x.T @ x, x.T @ y, y.T @ y
+    xx = x.T @ x
+    xy = x.T @ y
+    yy = y.T @ y
 
     def without(run: Array) -> tuple[Array, Array, Array]:
-        gram, cross, count = xx - x[run].T @ x[run], xy - x[run].T @ y[run], len(x) - len(run)
+        gram = xx - x[run].T @ x[run]
+        cross = xy - x[run].T @ y[run]
+        count = len(x) - len(run)
         mean = cross[0] / count
         # The ridge matters only for a score that varies in this run alone.
         fitted = cross.T @ np.linalg.solve(gram + 1e-7 * np.eye(len(gram)), cross)
@@ -227,14 +234,16 @@ def split_variance(targets: Array, scores: Array) -> tuple[Array, Array, dict[st
     means, totals, losses = (np.array([(m, np.diag(t), np.diag(s)) for m, t, s in runs])).swapaxes(
         0, 1
     )
-    variance, raw = np.diag(observed), np.maximum(np.diag(lost), 1e-300)
+    variance = np.diag(observed)
+    raw = np.maximum(np.diag(lost), 1e-300)
     loss = np.clip(BATCHES * raw - (BATCHES - 1) * losses.mean(0), 0, np.minimum(raw, variance))
     shrink = np.sqrt(loss / raw)
 
     def error(replicates: Array) -> Array:
         return np.sqrt(BATCHES - 1) * replicates.std(0)
 
-    above, below = np.sqrt(loss + error(losses)), np.sqrt(np.maximum(loss - error(losses), 0))
+    above = np.sqrt(loss + error(losses))
+    below = np.sqrt(np.maximum(loss - error(losses), 0))
     errors = {
         "estimate": error(means),
         "se": error(np.sqrt(np.maximum(totals, 0))),

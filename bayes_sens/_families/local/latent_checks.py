@@ -30,7 +30,8 @@ def imputed(model: pm.Model) -> list[str]:
 
 def find_latents(model: pm.Model, missing: str | Sequence[str] | None) -> list[str]:
     """Name the free variables that hold missing data."""
-    automatic, free = imputed(model), [rv.name for rv in model.free_RVs]
+    automatic = imputed(model)
+    free = [rv.name for rv in model.free_RVs]
     names = automatic if missing is None else [missing] if isinstance(missing, str) else missing
     names = [f"{name}_unobserved" if f"{name}_unobserved" in automatic else name for name in names]
     if not names:
@@ -99,7 +100,9 @@ def _is_shared(densities: Densities, name: str, draws: Values) -> bool:
         return False
     terms = interpret(densities.values.values(), others)
     point = {key: draws[key][0] for key in densities.values}
-    before, first, last = terms(*point.values()), draws[name][0], draws[name][-1]
+    before = terms(*point.values())
+    first = draws[name][0]
+    last = draws[name][-1]
     movable = np.flatnonzero(first != last)
     for i in movable[:: len(movable) // 4 + 1]:
         changed = np.array(first)
@@ -127,7 +130,8 @@ def _is_non_centred(densities: Densities, name: str, draws: Values) -> bool:
 
 def _linked(densities: Densities, latents: list[str]) -> set[str]:
     """Name the free variables that a chain of terms joins to the missing data."""
-    groups, linked = [densities.inputs(term) for term in densities.terms.values()], set(latents)
+    groups = [densities.inputs(term) for term in densities.terms.values()]
+    linked = set(latents)
     while reached := [group for group in groups if group & linked and group - linked]:
         linked = linked.union(*reached)
     return linked

@@ -43,16 +43,20 @@ class Misspecified(Family):
         self.notes = tuple(notes)
         kept, root = independent_rows(geometry.observed)
         if kept:
-            self._centre, axis = geometry.estimate[kept], f"{USUAL}_of"
+            self._centre = geometry.estimate[kept]
+            axis = f"{USUAL}_of"
             # The default prior is flat in effect, even if the informations are totals with n = 1.
             variable = weak_variable(USUAL, self._centre, geometry.se[kept], 1e4, axis)
             coords = {axis: [geometry.names[i] for i in kept]}
             block = NormalEstimates((variable,), coords, self._centre, root[kept])
             self._loading = (root @ block.whitener).T
         else:
-            self._centre, self._loading = np.zeros(1), np.zeros((1, len(root)))
+            self._centre = np.zeros(1)
+            self._loading = np.zeros((1, len(root)))
             block = Noise(USUAL, 1)
-        scale, least, most = geometry.n**-0.5, geometry.efficiency.min(), geometry.efficiency.max()
+        scale = geometry.n**-0.5
+        least = geometry.efficiency.min()
+        most = geometry.efficiency.max()
         epsilon = Parameter(
             "epsilon",
             "the SD of the log ratio of the true density of one complete observation to the "
@@ -87,7 +91,8 @@ class Misspecified(Family):
         return result
 
     def estimates(self, eta: Values) -> Point:
-        g, shift = self.geometry, -eta["epsilon"][:, None] * self.slope
+        g = self.geometry
+        shift = -eta["epsilon"][:, None] * self.slope
         se = np.tile(g.se, (len(shift), 1))
         return Point(np.clip(g.estimate + shift, *g.supports), se, extras={"_shift": shift})
 
@@ -110,15 +115,18 @@ class Misspecified(Family):
         return remarks
 
     def figure_data(self) -> xr.Dataset:
-        g, square = self.geometry, ("estimand", "other")
+        g = self.geometry
+        square = ("estimand", "other")
         variables = {"estimate": ("estimand", g.estimate), "complete": (square, g.complete)}
         variables["observed"] = (square, g.observed)
         return xr.Dataset(variables, coords={"estimand": g.names})
 
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         """Draw the complete-data estimate, then add the bias and the error from hiding data."""
-        g, truth = self.geometry, self.stack(self.quantities(values))
-        complete, observed = g.complete * g.n / rows, g.observed * g.n / rows
+        g = self.geometry
+        truth = self.stack(self.quantities(values))
+        complete = g.complete * g.n / rows
+        observed = g.observed * g.n / rows
         estimate = truth + values["epsilon"] * self.slope
         for root in map(matrix_root, (complete, observed - complete)):
             estimate = estimate + root @ rng.standard_normal(root.shape[1])

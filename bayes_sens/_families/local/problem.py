@@ -80,7 +80,9 @@ class LocalMisspecification(Problem):
         if complete is None or incomplete is None:
             raise InputError("Give the information in complete and in incomplete data, and n.")
         given = dict(estimate) if isinstance(estimate, Mapping | pd.Series) else {}
-        names, contrasts, n = list(given), dict(contrasts or {}), check_number("n", n, 0)
+        names = list(given)
+        contrasts = dict(contrasts or {})
+        n = check_number("n", n, 0)
         if not names or not all(isinstance(name, str) and name for name in [*names, *contrasts]):
             raise InputError('Name each estimate and contrast with text, as in {"mean": 0.4}.')
         check_size("estimands", len(names) + len(contrasts), MOST_ESTIMANDS, "Give fewer.")
@@ -184,7 +186,8 @@ class LocalMisspecification(Problem):
             Monte Carlo standard error of each too, as ``efficiency_mcse`` and so on; in a given
             direction, that of the worst-case bias stands in for the bias's own.
         """
-        g, epsilon = self._family.geometry, check_number("epsilon", epsilon)
+        g = self._family.geometry
+        epsilon = check_number("epsilon", epsilon)
         columns = {"estimate": g.estimate, "se": g.se, "efficiency": g.efficiency}
         columns["bias"] = epsilon * self._family.slope
         for name, error in self._family.errors.items():

@@ -50,7 +50,9 @@ class Confounded:
     """The bias that a confounder adds to the pooled estimate."""
 
     def __init__(self, usual: Pooled, kappa: Array, sigma_x: float) -> None:
-        weights, self.se, self.sigma_x = usual.weights, usual.se, sigma_x
+        weights = usual.weights
+        self.se = usual.se
+        self.sigma_x = sigma_x
         self.imbalance_sd = np.sqrt(weights**2 @ kappa) / weights.sum()  # (75)
         # Chance imbalance cannot explain more than the whole of any study's variance (74).
         least = max(1 - (self.imbalance_sd / self.se) ** 2 / (weights * kappa).max(), 0.0)
@@ -94,7 +96,8 @@ def balanced_quantiles(imbalance: Array, efficiency: float, level: float) -> Arr
 
     The result has shape (2, imbalance), the lower quantile first.
     """
-    critical, size = critical_value(level), np.abs(imbalance)[:, None]
+    critical = critical_value(level)
+    size = np.abs(imbalance)[:, None]
     nodes, weights = special.roots_legendre(200)
     # Under a large imbalance, a statistic that passes lies just inside the critical value.
     width = np.minimum(2 * critical, 40 / np.maximum(size - critical, 1e-9))
@@ -103,7 +106,8 @@ def balanced_quantiles(imbalance: Array, efficiency: float, level: float) -> Arr
     weights /= weights.sum(1, keepdims=True)
     means = np.sqrt(1 - efficiency) * np.where(imbalance < 0, -1, 1)[:, None] * (critical - inside)
     targets = np.array([[1 - level], [1 + level]]) / 2
-    quantiles, step = np.zeros((2, len(imbalance))), critical
+    quantiles = np.zeros((2, len(imbalance)))
+    step = critical
     for _ in range(40):
         z = (quantiles[..., None] - means) / np.sqrt(max(efficiency, 1e-12))
         quantiles += np.where((weights * special.ndtr(z)).sum(-1) < targets, step, -step)

@@ -51,8 +51,10 @@ def check_order(values: Mapping[str, Any], continuous: bool = False) -> None:
 
     The ranges of ``continuous`` priors must do more than touch.
     """
-    of_least, of_most = values.get("p_least_precise", 0), values.get("p_most_precise", 1)
-    least, most = np.min(of_least), np.max(of_most)
+    of_least = values.get("p_least_precise", 0)
+    of_most = values.get("p_most_precise", 1)
+    least = np.min(of_least)
+    most = np.max(of_most)
     if least > most or (continuous and least == most and np.ptp(of_least) + np.ptp(of_most) > 0):
         raise InputError(
             f"p_least_precise is at least {least:g}, but cannot exceed p_most_precise, which is at "

@@ -79,7 +79,8 @@ class Surface:
 
     def _terms(self, x: Array, searches: Array) -> tuple[Array, ...]:
         rows = self.point[searches]
-        shrinkage, rho = self.propensity.shrinkage[rows], MOST_RHO * np.sin(x[:, 2:])
+        shrinkage = self.propensity.shrinkage[rows]
+        rho = MOST_RHO * np.sin(x[:, 2:])
         covariance, variance = moments(self.se, shrinkage, x[:, 1:2], rho)
         error = self.effect - x[:, :1]
         return error, self.propensity.probit[rows], covariance, variance, shrinkage, rho
@@ -92,7 +93,9 @@ class Surface:
 
     def derivatives(self, x: Array, searches: Array) -> tuple[Array, Array, Array]:
         """Return the log likelihood with its gradient and Hessian."""
-        value, gradient, hessian = np.empty(len(x)), np.zeros((len(x), 3)), np.zeros((len(x), 3, 3))
+        value = np.empty(len(x))
+        gradient = np.zeros((len(x), 3))
+        hessian = np.zeros((len(x), 3, 3))
         for p in xp.chunks(len(x), len(self.se), CACHED):
             value[p] = self._differentiate(x[p], searches[p], gradient[p], hessian[p])
         # From the variance and the correlation to tau and the angle.
@@ -110,7 +113,8 @@ class Surface:
         result is ``v = n exp(h)``, with ``n`` its numerator and ``exp(-h)`` its denominator.
         """
         e, u, g, variance, c, rho = self._terms(x, searches)
-        total, rest = 1 / variance, 1 / (variance - g * g)
+        total = 1 / variance
+        rest = 1 / (variance - g * g)
         w = np.sqrt(total * rest)
         v = (u * variance + g * e) * w
         log_chance = xp.log_ndtr(v)
@@ -118,9 +122,12 @@ class Surface:
         bend = -slope * (v + slope)
         pull = e * total
         square = e * pull
-        normal_t, normal_tt = 0.5 * (square - 1) * total, (0.5 - square) * total * total
-        h_t, h_tt = -0.5 * (total + rest), 0.5 * (total * total + rest * rest)
-        v_m, wu = -g * w, u * w
+        normal_t = 0.5 * (square - 1) * total
+        normal_tt = (0.5 - square) * total * total
+        h_t = -0.5 * (total + rest)
+        h_tt = 0.5 * (total * total + rest * rest)
+        v_m = -g * w
+        wu = u * w
         v_t = wu + v * h_t
         gradient[:, 0] = (pull + slope * v_m).sum(1)
         gradient[:, 1] = (normal_t + slope * v_t).sum(1)
@@ -130,8 +137,10 @@ class Surface:
         hessian[:, 1, 1] = (normal_tt + bend * v_t * v_t + slope * v_tt).sum(1)
         if self.free[searches].any():
             variance_g = 2 * c * g
-            total_g, rest_g = variance_g * total, (variance_g - 2 * g) * rest
-            h_g, h_tg = -0.5 * (total_g + rest_g), 0.5 * (total_g * total + rest_g * rest)
+            total_g = variance_g * total
+            rest_g = (variance_g - 2 * g) * rest
+            h_g = -0.5 * (total_g + rest_g)
+            h_tg = 0.5 * (total_g * total + rest_g * rest)
             h_gg = 0.5 * (total_g * total_g + rest_g * rest_g) + rest + 2 * c * h_t
             wn_g = w * (u * variance_g + e)
             v_g = wn_g + v * h_g

@@ -21,7 +21,9 @@ class HalfNormal(Prior):
     """The default prior on the between-study SD, which leaves room for zero."""
 
     def __init__(self, scale: float) -> None:
-        self.scale, self.low, self.high = scale, np.array(0.0), np.array(np.inf)
+        self.scale = scale
+        self.low = np.array(0.0)
+        self.high = np.array(np.inf)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self.scale * np.abs(rng.standard_normal(count))
@@ -66,7 +68,8 @@ class RandomEffects(Block):
     """The results of a fit that tables show."""
 
     def __init__(self, usual: Pooled) -> None:
-        self.usual, self.studies = usual, usual.studies
+        self.usual = usual
+        self.studies = usual.studies
         self.likeliest = pool(self.studies, "ML")
         self.unit = usual.se * np.sqrt(len(self.studies))  # A typical study's total SD.
         spread = np.sqrt(self.studies.effect.var() + self.studies.variance.mean())
@@ -182,7 +185,8 @@ class RandomEffects(Block):
         return {"study_effect": (("study",), self.studies.effect)}
 
     def observe(self, values: Values) -> None:
-        names, rows = ("pooled", "tau", *self.depends_on), np.arange(len(self.studies))
+        names = ("pooled", "tau", *self.depends_on)
+        rows = np.arange(len(self.studies))
 
         def named(arguments: tuple) -> Values:
             return {name: x.squeeze() for name, x in zip(names, arguments, strict=True)}

@@ -84,7 +84,8 @@ class Misclassified:
 
     def remove(self, pooled: Tensor, values: Values) -> Tensor:
         """Return the true log odds ratio, which is infinite where a corrected count runs out."""
-        rates, cases = _rates(values), xp.column(self._typical + pooled)
+        rates = _rates(values)
+        cases = xp.column(self._typical + pooled)
         controls = xp.expit(np.array([self._typical]))
         start = _true_log_odds(xp.expit(cases), *rates) - _true_log_odds(controls, *rates)
         if len(self.controls) == 1:
@@ -110,5 +111,6 @@ def _rates(values: Values) -> list[Tensor]:
 
 
 def _true_log_odds(recorded: Tensor, sensitivity: Tensor, specificity: Tensor) -> Tensor:
-    exposed, unexposed = recorded - (1 - specificity), sensitivity - recorded
+    exposed = recorded - (1 - specificity)
+    unexposed = sensitivity - recorded
     return xp.log(xp.maximum(exposed, 0.0) / xp.maximum(unexposed, 0.0))

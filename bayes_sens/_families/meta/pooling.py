@@ -81,7 +81,8 @@ def _likeliest_tau2(studies: Studies, restricted: bool) -> float:
         fit = Pooled(studies, tau2)
         return fit.loglik + restricted * np.log(fit.se)
 
-    least, most = studies.variance.min(), studies.variance.max() + np.ptp(studies.effect) ** 2
+    least = studies.variance.min()
+    most = studies.variance.max() + np.ptp(studies.effect) ** 2
     grid = np.append(0, np.geomspace(least / 100, 4 * most, 48))
     rising = score(grid) > 0
     peaks = [
@@ -93,10 +94,12 @@ def _likeliest_tau2(studies: Studies, restricted: bool) -> float:
 
 def egger_test(studies: Studies) -> dict[str, Any]:
     """Regress the standardised effects on precision, and test the intercept."""
-    precision, dof = 1 / studies.se, len(studies) - 2
+    precision = 1 / studies.se
+    dof = len(studies) - 2
     if dof < 1 or np.ptp(precision) <= 1e-9 * precision.max():
         raise InputError("Egger's test needs at least 3 studies, not all equally precise.")
-    z, centred = studies.effect * precision, precision - precision.mean()
+    z = studies.effect * precision
+    centred = precision - precision.mean()
     slope = centred @ z / (centred @ centred)
     intercept = z.mean() - slope * precision.mean()
     variance = ((z - intercept - slope * precision) ** 2).sum() / dof
@@ -109,8 +112,12 @@ def egger_test(studies: Studies) -> dict[str, Any]:
 def filled(studies: Studies, sign: float, method: str) -> Studies:
     """Add the mirror images that trim-and-fill's L0 estimator calls for."""
     order = np.argsort(sign * studies.effect, kind="stable")
-    effect, variance, count = studies.effect[order], studies.variance[order], len(studies)
-    missing, tried, centre = 0, set(), 0.0
+    effect = studies.effect[order]
+    variance = studies.variance[order]
+    count = len(studies)
+    missing = 0
+    tried = set()
+    centre = 0.0
     while missing not in tried:
         tried.add(missing)
         centre = pool(Studies(effect[: count - missing], variance[: count - missing]), method)

@@ -205,7 +205,8 @@ class MetaAnalysis(StudyProblem):
             The variance ``tau2``, its root ``tau``, its share ``I2`` of a typical study's total
             variance, and Cochran's ``Q``.
         """
-        studies, tau2 = self._family.pooled.studies, self._family.pooled.tau2
+        studies = self._family.pooled.studies
+        tau2 = self._family.pooled.tau2
         share = tau2 / (tau2 + _pooling.typical_variance(studies))
         q = _pooling.Pooled(studies, 0.0).q
         return pd.Series({"tau2": tau2, "tau": np.sqrt(tau2), "I2": share, "Q": q})
@@ -276,7 +277,8 @@ class MetaAnalysis(StudyProblem):
         arguments.held_values(self.parameters, {"efficiency": efficiency})
         values = np.unique(arguments.grid_axes(self.parameters, {"rho": rho})["rho"])
         check_size("correlations", len(values), MOST_CORRELATIONS, "Use a coarser grid.")
-        margin, usual = self._margin(level, "wald"), self._family.pooled
+        margin = self._margin(level, "wald")
+        usual = self._family.pooled
         eta = {"rho": self.parameters["rho"].stand_in(values), "efficiency": efficiency}
         shifted = self._family.confounded.remove(usual.estimate, eta)
         if efficiency < 1:

@@ -78,7 +78,8 @@ def _ratio_parameter(name: str, step: float, favours: str) -> Parameter:
         f"how much likelier a {favours} result is to be published with a one-sided p-value just "
         f"below {step:g} than just above"
     )
-    span, suggestion = (1.0, np.inf), "pm.Uniform.dist(1, 5)"
+    span = (1.0, np.inf)
+    suggestion = "pm.Uniform.dist(1, 5)"
     return Parameter(name, meaning, 1.0, span, suggestion, span, source=PUBLICATION)
 
 
@@ -86,8 +87,10 @@ class StepLikelihood(WeightedLikelihood):
     """Effects whose chance of publication is a step function of the p-value."""
 
     def __init__(self, usual: Pooled, selection: StepSelection) -> None:
-        self.sign, steps = direction(selection.favours), selection.steps
-        self.thresholds, self.shape = -special.ndtri(steps), None
+        self.sign = direction(selection.favours)
+        steps = selection.steps
+        self.thresholds = -special.ndtri(steps)
+        self.shape = None
         if selection.weights is None:
             suffixes = [f"_{i + 1}" for i in range(len(steps))] if len(steps) > 1 else [""]
             self.parameters = tuple(

@@ -46,7 +46,8 @@ def as_arguments(data: xr.Dataset) -> dict[str, Any]:
     settings = json.loads(str(data["meta_analysis"].item()))
     biases = [BIASES[name](**fields) for name, fields in settings.pop("biases").items()]
     if "weight" in data:
-        grid, stored = (data["grid_effect"].values, data["grid_se"].values), data["weight"].values
+        grid = (data["grid_effect"].values, data["grid_se"].values)
+        stored = data["weight"].values
         table = RegularGridInterpolator(grid, np.maximum(stored, 1e-12 * stored.max()), "nearest")
 
         def weight(*point: Array) -> Array:

@@ -68,12 +68,14 @@ def selection_bias(weight: Weight, effect: float, sd: ArrayLike, published: bool
     -------
     float
     """
-    effect, x = check_number("effect", effect), np.ravel(sd)
+    effect = check_number("effect", effect)
+    x = np.ravel(sd)
     if x.dtype.kind not in "iuf" or not x.size or not (np.isfinite(x) & (x > 0)).all():
         raise InputError(f"sd holds {listing(x)}; give positive numbers.")
     cuts, weights = plain_steps(weight, x, effect, x, 8 * CUTS)
     z = (effect - cuts) / x[:, None]
-    chance, shift = expected_weight(z, weights), expected_shift(z, weights)
+    chance = expected_weight(z, weights)
+    shift = expected_shift(z, weights)
     if not (chance > 0).all():
         raise InputError(f"weight is zero for every likely result at sd {listing(x[chance <= 0])}.")
     copies = 1 / chance if published else 1.0
@@ -86,7 +88,8 @@ class FunctionLikelihood(WeightedLikelihood):
     parameters = (STRENGTH,)
 
     def __init__(self, usual: Pooled, weight: Weight) -> None:
-        studies, self.weight = usual.studies, weight
+        studies = usual.studies
+        self.weight = weight
         own = evaluate(weight, studies.effect, studies.se)
         if (own == 0).any():
             raise InputError(
@@ -98,7 +101,8 @@ class FunctionLikelihood(WeightedLikelihood):
         # Sums that start from the smaller end keep their precision.
         first, last = np.exp(self.table.logs[:, [0, -1]]).sum(0)
         if first < last:
-            self.sign, self.table = -1.0, self.table.mirrored()
+            self.sign = -1.0
+            self.table = self.table.mirrored()
         self.own = relative_log(own, self.top)
         super().__init__(usual, self.table.cuts)
 

@@ -14,7 +14,9 @@ from bayes_sens._families.meta.weights import LEAST_LOG_WEIGHT, expected_weight
 
 type Weight = Callable[[Array, Array], Any]
 
-SMOOTH_CUTS, CUTS, MOST_STUDIES = (32, 48, 72), 128, 5000
+SMOOTH_CUTS = (32, 48, 72)
+CUTS = 128
+MOST_STUDIES = 5000
 AGREEMENT = 5e-4  # Between two smooth tables' mean weights, relatively.
 MOST_CORRECTION = 0.2  # In a log weight. Where more is called for, the expansion has failed.
 
@@ -78,7 +80,8 @@ def _places(
     They close in on any jump. ``evenness`` is how many lie evenly for each one that is gathered.
     """
     check_size("studies under a weight function", len(se), MOST_STUDIES, "Use StepSelection.")
-    reach, parts = np.arcsinh(30.0), np.arange(8) / 8
+    reach = np.arcsinh(30.0)
+    parts = np.arange(8) / 8
     places = np.tile(np.linspace(reach, -reach, count), (len(se), 1))
     for rows, _ in product(xp.chunks(len(se), count * len(parts)), range(5)):
         coarse = places[rows]

@@ -50,7 +50,8 @@ class WeightedLikelihood(RandomEffects):
     def __init__(self, usual: Pooled, cuts: Array) -> None:
         """Take ``cuts`` (study, cut), falling, on the scale of ``sign`` times the effect."""
         super().__init__(usual)
-        self.cuts, self.cost = cuts, cuts.size
+        self.cuts = cuts
+        self.cost = cuts.size
 
     @abstractmethod
     def _cell_log_weights(self, values: Values) -> Tensor:
@@ -81,8 +82,11 @@ class WeightedLikelihood(RandomEffects):
         A normal density and an expected weight both obey the heat equation, so a derivative in
         the variance is half of two in the mean. Those are Hermite polynomials.
         """
-        z, weights, sd = self._distances(values), self._cell_weights(values), self.total_sd(values)
-        chance, density = expected_weight(z, weights), -np.diff(weights) * np.exp(xp.log_normal(z))
+        z = self._distances(values)
+        weights = self._cell_weights(values)
+        sd = self.total_sd(values)
+        chance = expected_weight(z, weights)
+        density = -np.diff(weights) * np.exp(xp.log_normal(z))
         square = z * z
         m0, m1, m2, m3 = (
             moment / chance
@@ -99,7 +103,8 @@ class WeightedLikelihood(RandomEffects):
             np.array([r1, r2 / 2, r2 - r1 * r1, (r3 - r1 * r2) / 2, (r4 - r2 * r2) / 4])
             for r1, r2, r3, r4 in (normal, (m0, -m1, m2 - m0, 3 * m1 - m3))
         )
-        unit, tau = 1 / (sd * sd), values["tau"]
+        unit = 1 / (sd * sd)
+        tau = values["tau"]
         scales = np.array([1 / sd, unit, unit, unit / sd, unit * unit])
         by_m, by_v, by_mm, by_mv, by_vv = np.vecdot(own - selected, scales)
         hessian = [[by_mm, 2 * tau * by_mv], [2 * tau * by_mv, 4 * tau**2 * by_vv + 2 * by_v]]
@@ -163,7 +168,9 @@ class WeightedLikelihood(RandomEffects):
         peaks[:, 1] = np.abs(peaks[:, 1])
         best = STARTS * np.arange(count) + heights.reshape(count, -1).argmax(1)
         values = self._named(peaks[best], eta)
-        z, weights, sd = self._distances(values), self._cell_weights(values), self.total_sd(values)
+        z = self._distances(values)
+        weights = self._cell_weights(values)
+        sd = self.total_sd(values)
         chance = expected_weight(z, weights)
         bias = (expected_shift(z, weights) / chance / sd).sum(1) / (sd**-2).sum(1)
         return {

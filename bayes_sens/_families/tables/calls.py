@@ -52,7 +52,7 @@ class TableProblem(StudyProblem):
 class ModelledTableProblem(TableProblem):
     """A table under a model that the data can contradict."""
 
-    _family: ModelledTable
+    _family: ModelledTable  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def fit_statistics(self) -> pd.Series:
         """Say how well the model fits what was observed.

@@ -59,7 +59,7 @@ class IncompleteTable(TableProblem):
     1.82
     """
 
-    _family: TiltedModel
+    _family: TiltedModel  # pyright: ignore[reportIncompatibleVariableOverride]
 
     def __init__(
         self,
