@@ -11,6 +11,7 @@ import pytest
 from families import TABLES
 
 import bayes_sens as bs
+from bayes_sens._inference import robust_posterior
 
 STATED = (Path(__file__).parents[1] / "docs/inputs.md").read_text(encoding="utf-8")
 ROW = np.arange(120_000)
@@ -97,3 +98,17 @@ def test_a_job_past_a_limit_is_refused_before_memory_is_taken(limit, call):
     finally:
         tracemalloc.stop()
     assert f"| {re.sub(',000,000$', ' million', f'{limit:,}')} |" in STATED
+
+
+def test_many_arms_have_the_robust_posterior_of_all_draws(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=400), "arm": np.arange(400) % 4})
+    data["y"] = (1.0 * (data.x > rng.normal(size=400))).mask(rng.random(400) < 0.2)
+    problem = bs.MissingOutcome("y ~ C(arm) + x", data, "binomial", by={"arm": [0, 1, 2, 3]})
+    ends = []
+    for work in (0, np.inf):
+        monkeypatch.setattr(robust_posterior, "MOST_WORK", work)
+        fit = problem.fit(dict.fromkeys(problem.parameters, 0), random_seed=1)
+        ends.append(fit.compare().loc[("difference[1]", "robust_posterior"), ["lower", "upper"]])
+    # The Monte Carlo error of a 2.5% quantile from 1,000 draws is 0.085 SD.
+    np.testing.assert_allclose(*ends, atol=3 * 0.085 * float(fit.draws("difference[1]").std()))

@@ -6,7 +6,7 @@ from contract import Contract, replicated
 from scipy import optimize, special
 
 import bayes_sens as bs
-from bayes_sens._inference.bounds import robust_interval
+from bayes_sens._inference.robust_posterior import robust_interval
 
 RATES = {"sensitivity": 0.8, "specificity": 0.9}
 BY_OUTCOME = {

@@ -9,10 +9,11 @@ from bayes_sens._core.arrays import Array, Values
 from bayes_sens._core.errors import InputError
 from bayes_sens._core.progress import progress_shown
 from bayes_sens._estimation.family import Family
-from bayes_sens._inference.bounds import Region, extremes_by_draw, region_over, robust_interval
+from bayes_sens._inference.bounds import Region, region_over
 from bayes_sens._inference.direct import draw_identified
 from bayes_sens._inference.fixed_limits import read_priors
 from bayes_sens._inference.prior_set import Priors, PriorSet
+from bayes_sens._inference.robust_posterior import extremes_by_draw, robust_interval
 from bayes_sens._numerics.search import Spans
 from bayes_sens._results.posterior import Posterior
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes_sens._core import arrays as xp
-from bayes_sens._core.arrays import Array, Values
+from bayes_sens._core.arrays import Array
 from bayes_sens._core.terms import POSITIVE, Point, left_at_null
 from bayes_sens._estimation.family import Family
 from bayes_sens._numerics.intervals import critical_value, pointwise_level
 from bayes_sens._numerics.rugged import FEW_ROWS, closer_look, rim
 from bayes_sens._numerics.screening import drawing_in, likelihood_cutoff
-from bayes_sens._numerics.search import Box, Spans, crossed, design, refine
+from bayes_sens._numerics.search import Box, Spans, crossed, design, refine, rows_in
 
 MANY_ESTIMANDS = 12
 ENDLESS = 1e300
@@ -86,6 +86,7 @@ def find_region(
     costly = family.may_not_exist or bool(set(family.informed) & set(box.free))
     grid, gap = _starting_points(family, box, coarse=costly)
     precision = 1e-5 if screened and len(box.free) == 1 else 2e-3 if costly else 1e-4
+    precision = max(precision, 1e-2) if len(box.free) > 5 else precision
     first = family.point(box.at(grid))
     points = grid
     least_loglik = -np.inf
@@ -104,7 +105,7 @@ def find_region(
         return score(family.point(box.at(unit, further)))
 
     def loglik(unit: Array) -> Array:
-        heights = np.array(first.loglik)[rows := _rows_in(unit, grid)]
+        heights = np.array(first.loglik)[rows := rows_in(unit, grid)]
         if (new := rows < 0).any():
             heights[new] = family.point(box.at(unit[new])).loglik
         return heights
@@ -131,7 +132,7 @@ def find_region(
         if rugged.all() and adjust is None:
             gap *= 0.4  # The rim has tried the longer steps.
     more = np.unique(np.vstack(more), axis=0)
-    if len(more) and len(more := more[_rows_in(more, points) < 0]):
+    if len(more) and len(more := more[rows_in(more, points) < 0]):
         points = np.vstack([points, more])
         values = np.vstack([values, scores(more)])
 
@@ -197,12 +198,6 @@ def _rugged_axes(family: Family, box: Box) -> Array:
     return informed & (informed.sum() == 2 and family.rows <= FEW_ROWS)
 
 
-def _rows_in(points: Array, known: Array) -> Array:
-    """Return each point's row among the known ones, or -1."""
-    rows = {tuple(point): row for row, point in enumerate(known.tolist())}
-    return np.array([rows.get(tuple(point), -1) for point in points.tolist()])
-
-
 def _pointwise(
     family: Family, point: Point, places: Array, ends: Array, level: float, interval: str
 ) -> tuple[Array, Array]:
@@ -253,52 +248,3 @@ def _divergence_marker(
         return best
 
     return mark
-
-
-def extremes_by_draw(region: Region, values: Values) -> Array:
-    """Return each draw's own interval of ignorance, with shape (2, draw, estimand).
-
-    A few draws are searched over the whole box, and every draw is then tried at the null and at a
-    few points that between them reach all of those extremes.
-    """
-    family = region.family
-    box = region.box
-    size = len(box.free)
-    finite = SIGNS[:2] * region.ignorance < np.inf
-    if not finite.any():
-        return np.repeat(region.ignorance[:, None], len(next(iter(values.values()))), axis=1)
-
-    def evaluate(draws: slice, unit: Array) -> Array:
-        eta = {name: v[None] for name, v in box.at(unit).items()}
-        chosen = {name: v[draws, None] for name, v in values.items()}
-        return family.estimand_values(chosen | family.confined(chosen, eta))
-
-    known = region.extremes[finite]
-    points = np.unique(np.vstack([known, design(size, coarse=True)[0], box.null]), axis=0)
-    pilot = evaluate(slice(24), points)
-    scores = np.stack([-pilot, pilot], axis=2)[..., finite]
-    # Few points come within a hundredth of the draws' spread of every pilot draw's extremes. That
-    # spread is taken at the null, since a draw near a pole would swell any other.
-    chosen = list(_rows_in(box.null[None], points))
-    close = scores >= scores.max(1, keepdims=True) - 1e-2 * scores[:, chosen[0]].std(0)
-    close = close.swapaxes(0, 1).reshape(len(points), -1)
-    while (close := close[:, ~close[chosen[-1]]]).any():
-        chosen.append(close.sum(1).argmax())
-    draws = evaluate(slice(None), points[chosen])
-    ends = np.where(finite[:, None], [draws.min(1), draws.max(1)], region.ignorance[:, None])
-    return family.opened_draws(values, ends)
-
-
-def robust_interval(extremes: Array, level: float) -> Array:
-    """Return the equal-tailed interval that holds a share ``level`` of the draws' intervals."""
-    least = np.sort(extremes[0], axis=0)
-    greatest = np.sort(extremes[1], axis=0)[::-1]
-    bounded = np.isfinite(extremes).any(1)
-    depth = np.minimum(
-        np.where(bounded[0], extremes[0].argsort(0).argsort(0), len(least) - 1),
-        np.where(bounded[1], (-extremes[1]).argsort(0).argsort(0), len(least) - 1),
-    )
-    # Stepping out once on each side keeps the level for a further draw, however few there are.
-    cut = np.sort(depth, axis=0)[max(int((1 - level) * (len(depth) + 1)) - 2, 0)]
-    columns = np.arange(len(cut))
-    return np.array([least[cut, columns], greatest[cut, columns]])

@@ -68,6 +68,12 @@ def crossed(axes: Array, inner: Array, outer: Array) -> Array:
     return points.reshape(-1, len(axes))
 
 
+def rows_in(points: Array, known: Array) -> Array:
+    """Return each point's row among the known ones, or -1."""
+    rows = {tuple(point): row for row, point in enumerate(known.tolist())}
+    return np.array([rows.get(tuple(point), -1) for point in points.tolist()])
+
+
 @cache
 def _moves(size: int) -> Array:
     """Return steps around a point: a full grid in few dimensions, along the axes in many."""
@@ -122,13 +128,17 @@ def refine(
             worthwhile = gained & (top - best > noise)
             # Far out on a plateau, or in a corner that beats all around it, nothing is left.
             level = np.abs(own - best[active, None]).max(1) <= (noise + negligible)[active]
-            level &= ~(top - best > noise + negligible)[active]
+            stalled = ~(top - best > noise + negligible)
+            level &= stalled[active]
         travelled = np.abs(winner - where).max(1)
         cornered = ~gained & (where % 1 == 0).all(1)
         where[gained] = winner[gained]
         best[gained] = top[gained]
         keep_going = worthwhile & (travelled > 0.99 * steps)
-        steps = np.where(keep_going, np.minimum(travelled, gap), steps / np.where(cornered, 16, 3))
+        shrink = np.where(cornered, 16, np.where(stalled & (size > 5), 8, 3))
+        steps = np.where(
+            keep_going & ~(stalled & (size > 5)), np.minimum(travelled, gap), steps / shrink
+        )
         steps[active[level]] = 0
     return where, best
 

@@ -4,8 +4,9 @@ import numpy as np
 import xarray as xr
 
 from bayes_sens._core.arrays import Array
-from bayes_sens._inference.bounds import extremes_by_draw, region_over
+from bayes_sens._inference.bounds import region_over
 from bayes_sens._inference.direct import draw_identified
+from bayes_sens._inference.robust_posterior import extremes_by_draw
 from bayes_sens._results.posterior import Posterior
 
 ANCHORS = 40  # Posterior draws of the sensitivity parameters at which the model is refitted.

@@ -10,7 +10,8 @@ import xarray as xr
 from bayes_sens._core.arrays import Array
 from bayes_sens._core.errors import listing
 from bayes_sens._inference.arguments import check_interval
-from bayes_sens._inference.bounds import Region, region_over, robust_interval
+from bayes_sens._inference.bounds import Region, region_over
+from bayes_sens._inference.robust_posterior import robust_interval
 from bayes_sens._numerics.search import Spans
 from bayes_sens._results.bounds_table import bounds_table
 from bayes_sens._results.centres import centres
