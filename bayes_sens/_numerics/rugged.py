@@ -14,15 +14,22 @@ from bayes_sens._core.arrays import Array
 FEW_ROWS = 150
 SPACING = 1 / 16
 SIDE = np.union1d(np.arange(17) * SPACING, [0.01, 0.03, 0.97, 0.99])  # Finest in the corners.
+FINE = np.union1d(SIDE, np.arange(65) / 64)
 LEADERS = 4
 JUMP = 4  # A rise between neighbours, as a multiple of the typical one.
 
 
 def rim(allowed: Callable[[Array], Array]) -> Array:
-    """Return the points of a fine grid on the unit square that border what is not ``allowed``."""
-    grid = np.stack(np.meshgrid(SIDE, SIDE), axis=-1)
-    inside = np.broadcast_to(allowed(grid.reshape(-1, 2)), len(SIDE) ** 2).reshape(grid.shape[:2])
-    padded = np.pad(inside, 1)
+    """Return points on the unit square's sides, and more finely beside what is not allowed."""
+    sides = _border(allowed, SIDE, beyond=False)
+    return np.vstack([sides[(sides % 1 == 0).any(1)], _border(allowed, FINE, beyond=True)])
+
+
+def _border(allowed: Callable[[Array], Array], side: Array, beyond: bool) -> Array:
+    """Return a grid's allowed points beside any that is not. ``beyond`` allows those off it."""
+    grid = np.stack(np.meshgrid(side, side), axis=-1)
+    inside = np.broadcast_to(allowed(grid.reshape(-1, 2)), len(side) ** 2).reshape(grid.shape[:2])
+    padded = np.pad(inside, 1, constant_values=beyond)
     surrounded = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
     return grid[inside & ~surrounded]
 
