@@ -1,7 +1,10 @@
 """What a family supplies to the benchmark command."""
 
+import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -29,3 +32,13 @@ class Case:
     by_hand_sizes: tuple[int, ...] = ()
     difference: str = ""  # How the plain model differs from ours.
     peers: tuple[Peer, ...] = ()
+
+
+def seconds_in_r(script, data):
+    """Run a script that reads the table named by its argument, and prints a time last."""
+    with tempfile.TemporaryDirectory() as folder:
+        job = Path(folder, "job.R")
+        table = Path(folder, "data.csv")
+        job.write_text(script)
+        data.to_csv(table, index=False)
+        return float(subprocess.check_output(["Rscript", job, table], text=True).split()[-1])

@@ -6,6 +6,7 @@ import pymc as pm
 import pytest
 from contract import Contract
 from families import people
+from scipy import optimize
 from scipy.special import expit
 
 import bayes_sens as bs
@@ -285,3 +286,16 @@ class TestSurveyWithVaryingSD(Contract):
         return bs.Heckman(
             "y ~ t + x", data, "~ x + z", sd="~ x", design=bs.SurveyDesign("w", cluster="psu")
         )
+
+
+def test_a_misclassified_outcome_beside_long_tailed_covariates_is_solved_as_on_all_rows():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([np.ones(3000), rng.lognormal(size=3000), rng.standard_t(4, 3000)])
+    y = 1 * (rng.random(3000) < expit(x @ [-0.7, 0.3, -0.4]))
+    data = pd.DataFrame({"y": y, "z": x[:, 1], "u": x[:, 2]})
+    problem = bs.MeasurementError("y ~ z + u", data, "y", family="binomial")
+    for sensitivity, specificity in [(0.75, 0.97), (0.9, 0.72), (0.8, 0.8)]:
+        true = (y - 1 + specificity) / (sensitivity + specificity - 1)
+        found = problem.estimate({"sensitivity": sensitivity, "specificity": specificity})
+        exact = optimize.root(lambda b, true=true: (true - expit(x @ b)) @ x, [-0.7, 0.3, -0.4]).x
+        assert (abs(found.estimate - exact) < 0.02 * found.se).all()

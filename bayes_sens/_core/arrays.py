@@ -58,7 +58,11 @@ def _softplus(x: Array) -> Array:
 
 
 def _expit(x: Array) -> Array:
-    return 1 / (1 + np.exp(-np.maximum(x, -700)))
+    # In place, and several times faster than SciPy's.
+    result = np.asarray(np.maximum(x, -700.0))
+    np.exp(np.negative(result, out=result), out=result)
+    result += 1
+    return np.reciprocal(result, out=result)[()]
 
 
 def _log_ndtr(x: Array) -> Array:

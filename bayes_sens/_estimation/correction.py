@@ -39,6 +39,8 @@ class Correction(ABC):
     """Whether its equations can lack a solution, which means that no true data fit."""
     least_rows = 250
     """How many rows should stand for a larger sample."""
+    share_kept = 0.01
+    """The share of the rows to keep if that is more, since standard errors shrink."""
 
     @abstractmethod
     def start(self, values: Values, people: Tensor, cases: Tensor, data: Array) -> Tensor:

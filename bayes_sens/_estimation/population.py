@@ -21,10 +21,10 @@ from bayes_sens._numerics.compression import compress_in_pieces
 from bayes_sens._numerics.rank import triangular
 
 NEGLECTED = 2e-3  # The share of a sampling variance that a posterior may leave out.
-SHARE_KEPT = 0.01  # More rows are kept as standard errors shrink,
-MOST_FOR_SHARE = 5000  # up to so many.
+MOST_FOR_SHARE = 5000  # The most rows kept on account of `Correction.share_kept`.
 ROWS_PER_TERM = 18  # About what calibration needs.
 MOST_CELLS = 50_000_000
+MOST_UNCOMPRESSED = 2_000_000
 
 
 def most_terms(rows: int) -> int:
@@ -60,7 +60,7 @@ class Population:
         self.solutions = typical.solutions
         exogenous = not correction.uses_residuals
         self.moments = Moments(evidence, typical.influence, exogenous, NEGLECTED, yardstick=1.0)
-        kept, loadings = self._compress(typical)
+        kept, loadings = self._compress(typical, once=all(len(v) == 1 for v in eta.values()))
         typical.forget()
         self.rows = Rows(correction, self.basis, kept)
         people, residuals = np.split(loadings.T, [1 + self.moments.root.shape[1]])
@@ -107,7 +107,7 @@ class Population:
         errors[..., : self.moments.shared] += by_beta @ self._errors_of_beta
         return np.linalg.inv(information) @ errors
 
-    def _compress(self, typical: Typical) -> tuple[Array, Array]:
+    def _compress(self, typical: Typical, once: bool) -> tuple[Any, Array]:
         correction = self._correction
         fit = correction.fit
         sampling = fit.sampling
@@ -127,8 +127,13 @@ class Population:
                 covariance = Sampling(sampling.weights).covariance(typical.deviations)
             return typical.means, covariance / self.size
 
+        # One solution costs less on every row than choosing among them does.
+        if once and fit.sample.matrix.size <= MOST_UNCOMPRESSED:
+            return slice(None), read(slice(None))[1]
         keys = np.column_stack([fit.sample.matrix, correction.data.T, fit.sample.offset])
-        most = max(correction.least_rows, min(int(SHARE_KEPT * len(keys)), MOST_FOR_SHARE))
+        most = max(
+            correction.least_rows, min(int(correction.share_kept * len(keys)), MOST_FOR_SHARE)
+        )
         return compress_in_pieces(keys, read, moments, sampling.weights, most)
 
     def _orthogonal(self, residuals: Array) -> Array:

@@ -28,7 +28,9 @@ from bayes_sens._estimation.scores import EXACT, Root
 from bayes_sens._estimation.separation import infinite_signs
 
 ROUGH = 0.1  # A draw's last Newton step may be this long, squared, in standard errors.
-MANY_ROWS = 5000  # With more, the usual analysis does not wait for the whole population.
+# With more rows and typical points, the usual analysis does not wait for the whole population.
+MANY_ROWS = 5000
+MANY_POINTS = 10
 
 
 class Refit(Estimator):
@@ -53,8 +55,9 @@ class Refit(Estimator):
 
     def _population_for(self, eta: Values) -> Population:
         null = all((eta[name] == v[0]).all() for name, v in self.correction.typical.items())
-        many = len(self.correction.fit.outcome) > MANY_ROWS
-        return self._at_null if null and many else self.population
+        points = len(next(iter(self.correction.typical.values())))
+        slow = len(self.correction.fit.outcome) > MANY_ROWS and points > MANY_POINTS
+        return self._at_null if null and slow else self.population
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -112,6 +115,8 @@ class Refit(Estimator):
     def point(self, eta: Values) -> Point:
         population = self._population_for(eta)
         count = len(next(iter(eta.values())))
+        if count > 1 and not any(np.ptp(v) for v in eta.values()):
+            return Point.joined([self.point(xp.take(eta, slice(1)))] * count)
         parts = [
             self._point(population, xp.take(eta, piece))
             for piece in xp.chunks(count, population.rows.equations.columns.shape[1])

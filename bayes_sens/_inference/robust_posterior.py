@@ -6,7 +6,7 @@ from bayes_sens._core.arrays import Array, Values
 from bayes_sens._inference.bounds import SIGNS, Region
 from bayes_sens._numerics.search import design, rows_in
 
-MOST_WORK = 50_000  # Parameters times estimands times the cost of a draw.
+MOST_WORK = 1000  # Parameters times estimands times the cost of a draw.
 FEWEST_DRAWS = 1000
 
 
@@ -37,7 +37,7 @@ def extremes_by_draw(region: Region, values: Values) -> Array:
     # Few points come within a small part of the draws' spread of every pilot draw's extremes.
     # That spread is taken at the null, since a draw near a pole would swell any other.
     chosen = list(rows_in(box.null[None], points))
-    tolerance = (4e-2 if costly else 1e-2) * scores[:, chosen[0]].std(0)
+    tolerance = (3e-2 if costly else 1e-2) * scores[:, chosen[0]].std(0)
     close = scores >= scores.max(1, keepdims=True) - tolerance
     close = close.swapaxes(0, 1).reshape(len(points), -1)
     while (close := close[:, ~close[chosen[-1]]]).any():

@@ -27,7 +27,9 @@ def distinct_rows(keys: Array) -> tuple[Array, Array]:
     for position, column in enumerate(keys.T):
         if (width := np.ptp(column)) > 0:
             mix += (column - column.min()) * (np.exp(np.sin(position + 1)) / width)
-    _, first, kinds = np.unique(mix, return_index=True, return_inverse=True)
+    distinct, kinds = np.unique(mix, return_inverse=True)
+    first = np.empty(len(distinct), dtype=int)
+    first[kinds] = np.arange(len(keys))
     if len(first) < len(keys) and not np.array_equal(keys[first][kinds], keys):
         _, first, kinds = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     return first, kinds
@@ -115,7 +117,7 @@ def compress_in_pieces(
 
     # A systematic sample along the main axis. Favouring leverage keeps rare kinds of row in it.
     appeal = 1 + leverage[first] / size
-    ranked = np.argsort(order[first], kind="stable")
+    ranked = np.argsort(order[first])
     reach = np.cumsum((np.bincount(kinds, weights) * appeal)[ranked])
     while count < len(first):
         stops = (np.arange(count) + np.sqrt(0.2)) / count * reach[-1]

@@ -1,9 +1,6 @@
 """Heckman selection, and dropout from a two-arm trial."""
 
-import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +9,7 @@ import pytensor.tensor as pt
 from scipy.special import expit
 
 import bayes_sens as bs
-from benchmarks.case import Case, Peer
+from benchmarks.case import Case, Peer, seconds_in_r
 
 COLUMNS = ["x", "z1", "z2", "z3"]
 TERMS = " + ".join(COLUMNS)
@@ -121,15 +118,6 @@ def delta_grid(data):
     return by_arm(data).sweep({"delta_0": DELTAS, "delta_1": DELTAS})
 
 
-def delta_grid_by_mice(data):
-    with tempfile.TemporaryDirectory() as folder:
-        script, table = Path(folder, "job.R"), Path(folder, "data.csv")
-        script.write_text(MICE_SCRIPT)
-        data.to_csv(table, index=False)
-        run = subprocess.run(["Rscript", script, table], capture_output=True, text=True, check=True)
-    return float(run.stdout.split()[-1])
-
-
 def rho_prior():
     return {"rho": pm.Normal.dist(0.5, 0.15)}
 
@@ -174,7 +162,12 @@ CASES = [
         difference="The plain model is a selection model that imputes every missing outcome; ours "
         "is the pattern mixture with delta equal to its slope times the residual variance.",
         peers=(
-            Peer("mice, 20 imputations, 25 pairs of deltas", 1000, delta_grid, delta_grid_by_mice),
+            Peer(
+                "mice, 20 imputations, 25 pairs of deltas",
+                1000,
+                delta_grid,
+                partial(seconds_in_r, MICE_SCRIPT),
+            ),
         ),
     ),
     Case(

@@ -23,7 +23,7 @@ MOST_RHO = 0.9999  # Beyond it the likelihood is a set of hard constraints.
 FARTHEST = float(np.arctanh(MOST_RHO))
 PATH = np.array([0.25, 0.5, 0.75, 1.0, 1.3, 1.6, 2.0, 2.4, 2.9, 3.5, 4.2, FARTHEST])  # atanh(rho)
 LATTICE = np.sinh(np.linspace(-1, 1, 61) * np.arcsinh(FARTHEST))
-SMOOTH_ABOVE = 5000  # Contribution beyond which a long sweep is read off the lattice.
+SMOOTH_ABOVE = 5000  # Rows beyond which a long sweep is read off the lattice.
 
 
 def stretched(rho: Tensor) -> Tensor:
@@ -199,16 +199,12 @@ class Selection(RowLikelihood):
 
     def solve(self, eta: Values) -> Solution:
         smooth = self.cost > SMOOTH_ABOVE and len(eta["rho"]) > 3
-        return self._table.solve(eta["rho"]) if smooth else self.solve_exactly(eta["rho"])
+        return self.table.solve(eta["rho"]) if smooth else self.solve_exactly(eta["rho"])
 
     @cached_property
-    def lattice(self) -> Solution:
-        """The solutions at `LATTICE`."""
-        return self.solve_exactly(np.tanh(LATTICE))
-
-    @cached_property
-    def _table(self) -> "Interpolated":
-        return Interpolated(self.lattice)
+    def table(self) -> "Interpolated":
+        """The solutions, interpolated between those at `LATTICE`."""
+        return Interpolated(self.solve_exactly(np.tanh(LATTICE)))
 
     def rough_profile(self, rho: Array) -> Array:
         """Interpolate the profile log likelihood, well enough to draw it."""

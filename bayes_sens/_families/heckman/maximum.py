@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from scipy import interpolate
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
@@ -14,6 +15,7 @@ from bayes_sens._estimation.sampling import Sampling
 from bayes_sens._families.heckman.likelihood import LATTICE, Interpolated, Selection, stretched
 from bayes_sens._families.heckman.steps import Steps
 
+MANY_ROWS = 2000
 FLOOR = 1e-10  # Of the model's covariance, which makes a sandwich from few clusters invertible.
 
 
@@ -54,6 +56,7 @@ class RobustSelection(Block):
         return whole
 
     def _sandwich(self, rho: float, centre: Array, root: Array) -> Array:
+        """Return a root of the covariance of the whitened scores, and last of the noise."""
         linear = self._steps.linear
         size = len(linear.beta)
         values = self.model.unpack(centre) | {"rho": rho}
@@ -73,18 +76,25 @@ class RobustSelection(Block):
         covariance = linear.sampling.covariance(influence) + FLOOR * np.eye(self._size)
         covariance[:-1, :-1] += unwhiten @ linear.unseen @ unwhiten.T
         covariance[-1, -1] = 1 + FLOOR
-        lower = np.linalg.cholesky(covariance)
-        return np.vstack([root @ lower[:-1], lower[-1]])
+        return np.linalg.cholesky(covariance)
 
-    def _adjusted(self, rho: Array, solution: Solution) -> Solution:
-        points = zip(rho, solution.centre, solution.root, strict=True)
-        roots = np.array([self._sandwich(*point) for point in points])
+    def _sandwiches(self, rho: Array, solution: Solution, every: int = 1) -> Array:
+        points = list(zip(rho, solution.centre, solution.root, strict=True))
+        return np.array([self._sandwich(*point) for point in points[::every]])
+
+    def _adjusted(self, solution: Solution, lower: Array) -> Solution:
+        roots = np.concatenate([solution.root @ lower[:, :-1], lower[:, -1:]], axis=1)
         centre = np.pad(solution.centre, [(0, 0), (0, 1)])
         return Solution(centre, roots, np.array(solution.loglik) / self.design_effect)
 
     @cached_property
     def _table(self) -> Interpolated:
-        return Interpolated(self._adjusted(np.tanh(LATTICE), self.model.lattice))
+        rho = np.tanh(LATTICE)
+        solution = self.model.table.solve(rho)
+        # A large sample's sandwich varies smoothly, and each one costs a pass over the rows.
+        every = 5 if len(self._places) > MANY_ROWS else 1
+        spline = interpolate.CubicSpline(LATTICE[::every], self._sandwiches(rho, solution, every))
+        return Interpolated(self._adjusted(solution, spline(LATTICE)))
 
     @cached_property
     def design_effect(self) -> float:
@@ -110,7 +120,8 @@ class RobustSelection(Block):
         rho = eta["rho"]
         if len(rho) > 3:
             return self._table.solve(rho)
-        return self._adjusted(rho, self.model.solve_exactly(rho))
+        solution = self.model.solve_exactly(rho)
+        return self._adjusted(solution, self._sandwiches(rho, solution))
 
     def peaks(self) -> list[dict[str, float]]:
         return self.model.peaks()

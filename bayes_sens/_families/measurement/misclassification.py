@@ -40,8 +40,10 @@ class Misclassification(Correction):
     """A binary variable whose share is corrected in each of two groups."""
 
     may_fail = True
-    least_rows = 64
     groups: Sequence[str]
+    alone: Sequence[float]
+    """How far each rate goes towards its limit at the typical points."""
+    together: Sequence[float]
 
     def __init__(self, fit: Regression, column: int, differential: bool) -> None:
         check_size("coefficients", len(fit.beta), MOST_COEFFICIENTS, "Use fewer covariates.")
@@ -54,11 +56,9 @@ class Misclassification(Correction):
             for group in self.groups
         ]
         self.least = self.lowest(fit.weights, fit.weights * fit.outcome, self.data)
-        # The null, then each rate alone part of the way to its limit, then all together.
         count = len(self.least)
-        ways = np.vstack(
-            [np.zeros(count), 0.3 * np.eye(count), 0.7 * np.eye(count), np.full(count, 0.35)]
-        )
+        singly = np.kron(np.array(self.alone)[:, None], np.eye(count))
+        ways = np.vstack([np.zeros(count), singly, np.outer(self.together, np.ones(count))])
         self.typical = {
             k: 1 - way * (1 - v) for (k, v), way in zip(self.least.items(), ways.T, strict=True)
         }
@@ -100,6 +100,11 @@ class Misclassification(Correction):
 class ExposureCopies(Misclassification):
     """The groups are the controls, or in a Poisson model the time at risk, and the cases."""
 
+    least_rows = 64
+    share_kept = 0.002
+    alone = (0.5, 0.93)
+    together = (0.35, 0.7)
+
     def __init__(self, fit: Regression, column: int, differential: bool) -> None:
         sample = fit.sample
         self._binary = isinstance(sample.response, Binomial)
@@ -121,9 +126,8 @@ class ExposureCopies(Misclassification):
             return xp.concatenate([counts - exposed, exposed], axis=-1)
 
         events = split(cases, 1)
-        return split(people - cases, 0) + events if self.uses_residuals else split(
-            people, 0
-        ), events
+        exposure = split(people - cases, 0) + events if self.uses_residuals else split(people, 0)
+        return exposure, events
 
     def start(self, values: Values, people: Tensor, cases: Tensor, data: Array) -> Tensor:
         """Correct the table's margin, which is the whole answer without covariates."""
@@ -138,6 +142,9 @@ class TrueCases(Misclassification):
     """The groups are the levels of a binary treatment; without one, both are everyone."""
 
     groups = ("unexposed", "exposed")
+    # The slopes grow severalfold before the solution is lost, so the points lie closer.
+    alone = (0.1, 0.2, 0.3, 0.4, 0.45, 0.5, 0.55, 0.6, 0.7, 0.8)
+    together = (0.1, 0.2, 0.3, 0.4, 0.45, 0.5, 0.55, 0.6)
 
     def __init__(self, fit: Regression, column: int, differential: bool) -> None:
         treatment = fit.sample.matrix[:, column]
