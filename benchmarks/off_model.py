@@ -89,6 +89,17 @@ def earlier_visit(rng):
     return bs.MissingOutcome("y ~ a + base", data, by=ARMS, completion="~ early")
 
 
+def visits_with_dropout(rng, n=200):
+    data = pd.DataFrame({"a": np.arange(n) % 2, "x": rng.normal(size=n)})
+    score = data.x
+    staying = np.ones(n, dtype=bool)
+    for name, effect in [("first", 0.5), ("second", 0.3), ("y", 0.44)]:
+        staying &= rng.random(n) < expit(2 - (0.4 + data.a) * score)
+        score = 0.8 * score + effect * data.a + (rng.exponential(size=n) - 1) * (1 - 0.4 * data.a)
+        data[name] = score.where(staying)
+    return bs.MissingOutcome("y ~ a + x", data, by=ARMS, completion="~ first + second")
+
+
 def selected(rng, n, growth, method="moments"):
     x, z, s, o = rng.normal(size=(4, n))
     y = 1 + x + np.exp(growth * x) * (0.5 * s + 0.75**0.5 * o)
@@ -187,6 +198,7 @@ SCENARIOS = {
     "reliability near its limit": Scenario(tight_regression, "w", 1, {"reliability": 1 / 1.09}),
     "slopes differ by arm, with completion": Scenario(slopes_by_arm, "difference", 0.5, NULL),
     "an earlier visit, in completion": Scenario(earlier_visit, "difference", 1, NULL),
+    "skewed visits with dropout": Scenario(visits_with_dropout, "difference", 1, NULL),
     "Heckman, varying SD, with sd": Scenario(
         lambda r: selected(r, 1000, 0.4), "x", 1, {"rho": 0.5}
     ),

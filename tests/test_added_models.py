@@ -299,3 +299,55 @@ def test_a_misclassified_outcome_beside_long_tailed_covariates_is_solved_as_on_a
         found = problem.estimate({"sensitivity": sensitivity, "specificity": specificity})
         exact = optimize.root(lambda b, true=true: (true - expit(x @ b)) @ x, [-0.7, 0.3, -0.4]).x
         assert (abs(found.estimate - exact) < 0.02 * found.se).all()
+
+
+def visits(rng, n, intermittent=0.0):
+    """Three visits, with dropout that depends on the one before. The effect at the last is 1."""
+    data = pd.DataFrame({"a": np.arange(n) % 2, "x": rng.normal(size=n)})
+    score = data.x
+    staying = np.ones(n, dtype=bool)
+    for name, effect in [("first", 0.5), ("second", 0.3), ("y", 0.44)]:
+        staying &= rng.random(n) < expit(2 - (0.4 + data.a) * score)
+        score = 0.8 * score + effect * data.a + (rng.exponential(size=n) - 1) * (1 - 0.4 * data.a)
+        data[name] = score.where(staying & ((rng.random(n) > intermittent) | (name == "y")))
+    return data
+
+
+def with_visits(data, **options):
+    return bs.MissingOutcome("y ~ a + x", data, by=ARMS, completion="~ first + second", **options)
+
+
+def test_visits_with_dropout_give_the_multivariate_normal_estimate():
+    data = visits(np.random.default_rng(0), 150)
+    y = data[["first", "second", "y"]].to_numpy()
+    x = np.column_stack([np.ones(len(y)), data.a, data.x])
+
+    def depth(v):
+        root = np.zeros((3, 3))
+        root[np.tril_indices(3)] = v[9:]
+        errors = np.linalg.solve(root, np.nan_to_num(y - x @ v[:9].reshape(3, 3)).T).T
+        return (errors**2 / 2 + np.log(np.abs(root.diagonal())))[~np.isnan(y)].sum()
+
+    best = optimize.minimize(depth, np.r_[np.zeros(9), 1, 0, 1, 0, 0, 1]).x[:9].reshape(3, 3)
+    np.testing.assert_allclose(with_visits(data).estimate().estimate[:3], best[:, 2], atol=1e-4)
+
+
+def test_the_error_from_predicted_visits_is_the_derivative_in_each_persons_weight():
+    data = visits(np.random.default_rng(1), 80, intermittent=0.15)
+
+    def table(weights):
+        problem = with_visits(data.assign(w=weights), design=bs.SurveyDesign(weights="w"))
+        return problem.estimate({"delta_1": 1})
+
+    usual = table(1.0)
+    slopes = [(table(1 + 1e-6 * own).estimate - usual.estimate) / 1e-6 for own in np.eye(80)]
+    np.testing.assert_allclose(usual.se, np.std(slopes, axis=0, ddof=1) * np.sqrt(80), rtol=0.02)
+
+
+def test_earlier_visits_with_dropout_recover_the_effect():
+    data = visits(np.random.default_rng(2), N, intermittent=0.02)
+    assert_recovers(with_visits(data).estimate(), "difference", 1)
+    without = bs.MissingOutcome("y ~ a + x", data, by=ARMS).estimate().loc["difference"]
+    assert abs(without.estimate - 1) > 5 * without.se
+    with pytest.raises(bs.InputError, match=r"'first', 'second'.*gaussian"):
+        with_visits(data.assign(y=(data.y > 0).mask(data.y.isna())), family="binomial")

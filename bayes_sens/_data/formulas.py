@@ -23,7 +23,10 @@ MOST_COEFFICIENTS = 2_000
 MOST_DESIGN_CELLS = 200_000_000
 LABELLED = re.compile(r"C\((?:`([^`]+)`|([\w.]+))[,)]")  # A column marked as in C(stage).
 BASIS = re.compile(r"(?:bs|cc|cr|cs|poly)\(.*?, (?:df=|degree=)?(\d+)[,)]")  # As in bs(x, df=4).
-FILL_IN = "Fill in or impute the values or, in a category, give them a level such as 'unknown'."
+FILL_IN = (
+    "Fill in or impute the values or, in a category, give them a level such as 'unknown'. An "
+    "earlier visit of a missing outcome belongs in completion=, where it may have gaps."
+)
 STORED_TYPES: dict[str, tuple] = {"boolean": (bool,), "integer": (int,)}
 
 
@@ -150,10 +153,12 @@ def read_design(
     groups: Groups | None = None,
     argument: str = "formula",
     most: int = MOST_COEFFICIENTS,
+    allow_missing: bool = False,
 ) -> Design:
     """Build the design of a formula's right side. `check_rank` checks the rows to be fitted.
 
-    ``weights`` are counts of people: the design is that of the repeated rows.
+    ``weights`` are counts of people: the design is that of the repeated rows. A blank, if allowed,
+    gives NaN in every column that uses it.
     """
     source = Source(frame, formula, argument)
     parsed = source.parse()
@@ -166,15 +171,22 @@ def read_design(
     labels = {match[1] or match[2] for match in map(LABELLED.match, wrapped) if match}
     data = {}
     headings = {}
+    blanks = {}
     for alias, name in columns.items():
         column = frame.column(name)
         if groups and name == groups.column:
             headings = {alias: name}
-        frame.require(~column.blank, name, "must not be missing, as it is a covariate", FILL_IN)
+        allowed = ~column.blank | (allow_missing and not column.blank.all())
+        frame.require(allowed, name, "must not be missing, as it is a covariate", FILL_IN)
         if groups and alias in headings and (column.has_labels or not column.is_quantity):
             data[alias] = pd.Categorical.from_codes(groups.codes, pd.Index(groups.levels))
         else:
             data[alias] = _clean(frame, name, weights, alias in labels)
+        if column.blank.any():  # Observed values stand in while the design is built.
+            blanks[alias] = column.blank
+            rows = np.arange(len(frame))
+            rows[column.blank] = np.resize(rows[~column.blank], column.blank.sum())
+            data[alias] = data[alias][rows]
         values = data[alias]
         if alias in coded and isinstance(values, np.ndarray) and (values % 1 == 0).all():
             data[alias] = values.astype(int)  # So that a level is named 2, not 2.0.
@@ -184,6 +196,8 @@ def read_design(
     counts = np.ones(len(frame)) if weights is None else weights
     design = _materialise(source, right, data, counts, most)
     _require_finite(design.matrix, design.names)
+    for alias, blank in blanks.items():
+        design.matrix[np.ix_(blank, design.uses.get(alias, []))] = np.nan
     return replace(design, uses={headings.get(a, a): own for a, own in design.uses.items()})
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from bayes_sens._core.errors import InputError, check_size, listing
 from bayes_sens._data.grouping import read_groups
 from bayes_sens._data.samples import SampleReader
 from bayes_sens._estimation.sample import Sample
+from bayes_sens._families.missing_outcome.gaps import Gaps
 
 MOST_LEVELS = 20
 
@@ -30,6 +32,8 @@ class Dropouts:
     levels: Sequence[Any] = ()
     under: Sequence[Array] = ()
     """The `changing` columns with everyone put in each arm, or one row if it suits everyone."""
+    gaps: Gaps | None = None
+    """How any gaps in ``completion`` were filled."""
 
     @property
     def changing(self) -> list[int]:
@@ -81,6 +85,7 @@ class Dropouts:
             completion=self.completion.redrawn(rows, y) if self.enriched else analysis,
             shifted=self.shifted[rows],
             arm=self.arm[rows],
+            gaps=None,
             under=[columns if len(columns) == 1 else columns[rows] for columns in self.under],
         )
 
@@ -98,17 +103,19 @@ def read_dropouts(
     check_size("levels of by", len(groups.levels) if groups else 0, MOST_LEVELS, "Merge some.")
     design = reader.design(groups=groups, most=most)
     analysis = predictors = reader.sample(design)
+    gaps = None
     if completion is not None:
         if not isinstance(completion, str) or "~" not in completion:
             raise InputError(f"completion is {completion!r}. Give terms, as in '~ arm * baseline'.")
         joined = f"{formula} + ({completion.partition('~')[2]})"
-        richer = reader.design(joined, groups=groups, argument="completion", most=most)
+        options = {"groups": groups, "argument": "completion", "most": most}
+        richer = reader.design(joined, allow_missing=True, **options)
         if len(richer.names) > len(design.names):
-            predictors = reader.sample(richer)
+            predictors, gaps = _filled(reader.sample(richer))
         analysis.facts["Completion"] = completion
     shifted = _read_shifted(reader, nonignorable)
     if groups is None:
-        return Dropouts(analysis, predictors, shifted, np.zeros(len(shifted), int))
+        return Dropouts(analysis, predictors, shifted, np.zeros(len(shifted), int), gaps=gaps)
     if groups.column not in design.uses:
         raise InputError(
             f"by names {groups.column!r}, which is not in the formula, so its levels could not "
@@ -126,7 +133,20 @@ def read_dropouts(
     changing = design.uses[groups.column]
     under = [design.at(groups.column, level)[:, changing][reader.kept] for level in groups.levels]
     under = [columns[:1].copy() if (columns == columns[0]).all() else columns for columns in under]
-    return Dropouts(analysis, predictors, shifted, arm, groups.column, groups.levels, under)
+    return Dropouts(analysis, predictors, shifted, arm, groups.column, groups.levels, under, gaps)
+
+
+def _filled(sample: Sample) -> tuple[Sample, Gaps | None]:
+    blank = np.isnan(sample.matrix).any(0)
+    if not blank.any():
+        return sample, None
+    if sample.response.name != "gaussian":
+        raise InputError(
+            f"completion has missing values in {listing(compress(sample.names, blank))}. They are "
+            "predicted for a gaussian outcome only. Name in completion the visits that everyone has."
+        )
+    gaps = Gaps(sample)
+    return replace(sample, matrix=gaps.matrix), gaps
 
 
 def _read_shifted(reader: SampleReader, nonignorable: str | None) -> Array:

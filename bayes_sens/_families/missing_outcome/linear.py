@@ -47,6 +47,7 @@ class LinearCompletion:
         alike = all(len(columns) == 1 for columns in data.under)
         self._kinds = np.minimum(np.arange(len(self._centres)), 1 if alike else len(self._centres))
         self._units = np.append(fit.sigma, np.ones(len(pulls)))
+        self._of_gaps = self._influence_of_gaps()
         self._moments = Moments(evidence, self._influence)
         blocks = [evidence, self._moments]
         self.estimator = ClosedForm(
@@ -55,6 +56,16 @@ class LinearCompletion:
 
     def _whitened(self, rows: Any = slice(None)) -> Array:
         return self._basis.T @ self.data.analysis.matrix[rows].T
+
+    def _influence_of_gaps(self) -> Array | None:
+        """Return what predicting the completion's gaps adds to the influence at the null."""
+        if self.data.gaps is None:
+            return None
+        fit = self.fit
+        # A filled value moves its row's prediction and, if the outcome is observed, beta too.
+        by_beta = np.linalg.solve(self._basis, self._projection @ fit.unit_root) @ fit.columns
+        weights = self._whitened() * fit.sampling.shares - by_beta * fit.weights
+        return self.data.gaps.influence(weights, fit.beta)
 
     def _influence(self, rows: Any) -> Array:
         """Return the influence on each term's whitened coefficients, then on its means."""
@@ -67,6 +78,8 @@ class LinearCompletion:
             sample.sampling.inflation(len(design)) / self._units[:, None]
         )
         on_coefficients = residuals[0 if data.enriched else 1 :, None] * self._whitened(rows)
+        if self._of_gaps is not None:
+            on_coefficients[0] += self._of_gaps[:, rows] / self._units[0]
         fitted[0] += sample.offset[rows] - self._offset
         on_means = [fitted - (self._terms @ self._centres[0])[:, None]]
         for arm in range(self._kinds[-1]):

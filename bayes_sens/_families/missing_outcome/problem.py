@@ -45,7 +45,8 @@ class MissingOutcome(StudyProblem):
         A true or false column: which missing outcomes are shifted. The rest are missing at random.
     completion : str, optional
         Terms that help to predict the missing outcomes but that the analysis must not adjust for,
-        such as ``"~ arm * baseline + week_4"``. They join the formula's own.
+        such as ``"~ arm * baseline + week_4"``. They join the formula's own. With a gaussian
+        outcome they may have gaps, as earlier visits do.
     outcome_range : (float, float), optional
         The least and greatest possible values of a gaussian outcome. It gives worst-case bounds,
         and confines each delta so that the missing outcomes' mean stays in the range and every
