@@ -160,7 +160,7 @@ INCOMPLETE = {
 }
 SURVIVAL = {
     f"censoring, {family}": Family(patients, partial(censoring, family=family), per_arm("eta"))
-    for family in ("exponential", "weibull", "piecewise")
+    for family in ("cox", "exponential", "weibull", "piecewise")
 }
 META = {
     name: Family(studies, partial(meta, bias), ranges, ["y", "se"] * (name != "misclassification"))

@@ -174,7 +174,7 @@ def separated(data):
 
 
 BINARY = {name: family for name, family in REGRESSIONS.items() if "binomial" in name}
-WEIGHTED = TABLES | COMPLETE | INCOMPLETE
+WEIGHTED = TABLES | COMPLETE | INCOMPLETE | SURVIVAL
 FAULTS = {
     "no rows": (FAMILIES, lambda d: d[:0], "no rows"),
     "absent column": (FAMILIES, lambda d: d.iloc[:, 1:], "'[ay]' is not in the data"),
@@ -211,13 +211,17 @@ FAULTS = {
     "few rows": (REGRESSIONS, five_rows, "rows|follow-up"),
     "one study": (META, lambda d: d[:1], "at least 2"),
     "no events": (SURVIVAL, lambda d: d.assign(died=0), "no events"),
-    "arm without events": (SURVIVAL, lambda d: d.assign(died=d.died * d.t), "no events.*'placebo'"),
+    "arm without events": (
+        {name: family for name, family in SURVIVAL.items() if "cox" not in name},
+        lambda d: d.assign(died=d.died * d.t),
+        "no events.*'placebo'",
+    ),
     "arm unobserved": (
         {name: family for name, family in INCOMPLETE.items() if "missing" in name},
         lambda d: d.assign(y=d.y.mask(d.t == 1)),
         "'arm' is 'drug'",
     ),
-    "time of zero": (SURVIVAL, in_row_7("y", 0), "'y'.*above zero.*row 7"),
+    "negative time": (SURVIVAL, in_row_7("y", -1), "'y'.*zero or more.*row 7"),
     "error of zero": (META, in_row_7("se", 0), "'se' must be positive.*row 7"),
     "negative error": (META, in_row_7("se", -1), "'se' must be positive.*row 7"),
 }

@@ -39,7 +39,9 @@ def heckman(data, method="likelihood"):
 
 
 def censoring(data, family="weibull"):
-    return bs.Censoring("time ~ x", data, "died", data["time"].median(), family=family)
+    return bs.Censoring(
+        "time ~ x", data, "died", data["time"].median(), family=family, errors="classical"
+    )
 
 
 def meta(effects, errors, bias):
@@ -112,7 +114,7 @@ CASES = {
     ),
     "far prior: hazard": (
         lambda: censoring(patients(60, 40)),
-        {"eta": NORMAL, "log_hazard_ratio": pm.Normal.dist(3, 0.2)},
+        {"eta": NORMAL, "beta": pm.Normal.dist(3, 0.2)},
     ),
     "far prior: heavy tails": (
         lambda: meta([0.1, 0.3, 0.2, 0.25, 0.15, 0.2], 0.1, []),

@@ -95,7 +95,7 @@ def test_a_covariate_s_origin_and_unit_change_only_its_coefficient(family, chang
     family.assert_same(*(t.iloc[:, :4].to_numpy(float) for t in (found, expected)))
 
 
-@on(TABLES | COMPLETE | INCOMPLETE)
+@on(TABLES | COMPLETE | INCOMPLETE | SURVIVAL)
 @FEW
 @given(SEEDS)
 def test_counts_stand_for_rows(family, seed):

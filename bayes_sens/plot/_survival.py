@@ -1,8 +1,10 @@
 """Survival curves under informative censoring."""
 
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -13,9 +15,14 @@ from scipy import special
 from bayes_sens._api.fit import Fit
 from bayes_sens._core.arrays import Array
 from bayes_sens._core.errors import InputError, check_choice, check_number
-from bayes_sens._figures.common import COLOURS, PALETTE, axes, figure_data, plain, wrapped
+from bayes_sens._figures.common import PALETTE, axes, figure_data, plain, wrapped
+from bayes_sens._numerics.shares import moved_share, share_error
 
 MOST_DRAWS = 2000
+ARM_COLOURS = (*PALETTE, "#222222", "#888888")
+KEY = "#555555"
+MARKS = {"Dropout": "|", "Other censoring": "."}
+LINE = 12  # The height of a row of the numbers at risk, in points.
 
 
 def survival(
@@ -28,6 +35,10 @@ def survival(
 ) -> Axes:
     """Plot the Kaplan-Meier curve with the band of ignorance and, for a fit, the posterior.
 
+    Censoring is marked on the curve, and the numbers at risk stand below it. With competing risks
+    the curve is Aalen and Johansen's cumulative incidence. Arms whose bands would overlap get a
+    panel each.
+
     Parameters
     ----------
     source : Censoring or Fit
@@ -36,59 +47,118 @@ def survival(
     arm : optional
         One level of ``by``, to draw alone.
     level : float
-        That of the pointwise posterior limits. They come from the fit's draws, with each curve's
-        logit taken as linear in the hazard model.
+        That of the pointwise posterior limits.
     ax : matplotlib.axes.Axes, optional
+        Axes on which to draw all arms together.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The first panel. Its ``figure`` holds the rest.
     """
     curves = figure_data(source)
     if "kaplan_meier" not in curves:
         raise InputError("This plot needs a Censoring problem, or its fit.")
-    level, ranges = check_number("level", level, 0, 1), ranges or {}
-    spans = {name: _span(name, span, curves) for name, span in ranges.items()}
+    level = check_number("level", level, 0, 1)
+    spans = {name: _span(name, span, curves) for name, span in (ranges or {}).items()}
     labels = curves["arm"].values.tolist()
     if arm is not None:
         check_choice("arm", str(arm), labels)
-    shown = labels if arm is None else [str(arm)]
-    ax, time, handles = axes(ax, (6.8, 4.6)), curves["time"].values, []
-    colours = {role: COLOURS[role] for role in ("ignorable", "bounds", "posterior")}
-    for label in shown:
+    lines = {}
+    for label in labels if arm is None else [str(arm)]:
         own = curves.sel(arm=label)
-        if len(shown) > 1:
-            colour = (*PALETTE, "#222222", "#888888")[labels.index(label)]
-            colours = dict.fromkeys(colours, colour)
-            handles.append(
-                Patch(color=colour, label=wrapped(f"{curves.attrs['by']} = {label}", 26))
-            )
-        span = spans.get(own["parameter"].item(), np.array([-np.inf, np.inf]))
-        band = _at(own["completed"], span)
-        ax.fill_between(time, *band, step="post", color=colours["bounds"], alpha=0.22, lw=0)
-        ax.step(time, own["kaplan_meier"], where="post", color=colours["ignorable"], lw=1.5)
-        if isinstance(source, Fit):
-            for curve, style in zip(_posterior(source, own, level), (":", "--", ":"), strict=True):
-                ax.step(time, curve, where="post", color=colours["posterior"], ls=style, lw=1.2)
-    if len(shown) > 1:
-        colours = dict.fromkeys(colours, "#555555")
-    handles.append(Line2D([], [], color=colours["ignorable"], label="Kaplan–Meier"))
-    handles.append(Patch(color=colours["bounds"], alpha=0.22, lw=0, label="Ignorance"))
+        band = _at(own["completed"], spans.get(own["parameter"].item(), np.array([-1, 1]) * np.inf))
+        limits = _posterior(source, own, level) if isinstance(source, Fit) else []
+        lines[label] = np.array([*band, *limits])
+
+    late = curves["time"].values > curves["time"].values[-1] / 2
+    apart = ax is None and _overlap([own[:, late] for own in lines.values()])
+    panels = _panels(len(lines)) if apart else [axes(ax, (6.8, 4.6 + 0.17 * len(lines)))]
+    incidence = curves.attrs.get("measure") == "cumulative_incidence"
+    top = min(1.15 * max(map(np.max, lines.values())) + 0.01, 1.01) if incidence else 1.01
+    handles = []
+    for place, (label, own) in enumerate(lines.items()):
+        panel = panels[place * apart]
+        colour = ARM_COLOURS[labels.index(label)]
+        name = wrapped(f"{curves.attrs['by']} = {label}", 26)
+        _draw(panel, curves.sel(arm=label), own, colour, 0 if apart else place)
+        if apart:
+            panel.set_title(name, fontsize="medium")
+        elif label:
+            handles.append(Patch(color=colour, label=name))
+        panel.set(ylim=(0, top), xlabel=plain(curves.attrs["time_label"]))
+        if not apart or panel.get_subplotspec().is_first_col():
+            panel.set_ylabel("Cumulative incidence" if incidence else "Survival")
+
+    usual = "Aalen–Johansen" if incidence else "Kaplan–Meier"
+    handles.append(Line2D([], [], color=KEY, label=usual))
+    handles.append(Patch(color=KEY, alpha=0.22, lw=0, label="Ignorance"))
+    for kind, marker in MARKS.items():
+        if "censored" in curves and curves["censored"].sel(kind=kind).notnull().any():
+            handles.append(Line2D([], [], color=KEY, ls="", marker=marker, label=kind))
     if isinstance(source, Fit):
         for style, words in (("--", "Posterior mean"), (":", f"{100 * level:g}% posterior limits")):
-            handles.append(Line2D([], [], color=colours["posterior"], ls=style, label=words))
-    ax.legend(
-        handles=handles,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=3,
-        frameon=False,
-        fontsize="small",
+            handles.append(Line2D([], [], color=KEY, ls=style, label=words))
+    style: dict[str, Any] = {"handles": handles, "ncols": 3, "frameon": False, "fontsize": "small"}
+    if apart:
+        panels[0].figure.legend(loc="outside upper center", **style)
+    else:
+        panels[0].legend(loc="lower left", bbox_to_anchor=(0, 1), **style)
+    return panels[0]
+
+
+def _overlap(arms: list[Array]) -> bool:
+    """Say whether the space between two arms' outer lines is shared at a tenth of some times."""
+    return any(
+        np.mean(np.minimum(a.max(0), b.max(0)) > np.maximum(a.min(0), b.min(0))) > 0.1
+        for a, b in combinations(arms, 2)
     )
-    within = "" if arm is None else plain(f", {curves.attrs['by']} = {arm}")
-    ax.set(xlim=(0, 1.01 * time[-1]), ylim=(0, 1.01))
-    ax.set(xlabel=plain(curves.attrs["time_label"]), ylabel=f"Survival{within}")
-    return ax
+
+
+def _panels(count: int) -> list[Any]:
+    columns = 2 if count in (2, 4) else 3
+    rows = -(-count // columns)
+    figure = plt.figure(figsize=(3.7 * columns + 0.4, 3.7 * rows + 0.7), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, 1 + place) for place in range(count)]
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(axis="y", color="#EEEEEE")
+        panel.set_axisbelow(True)
+    return panels
+
+
+def _draw(ax: Axes, curves: xr.Dataset, lines: Array, colour: str, row: int) -> None:
+    """Draw one arm: its band, then any posterior ``lines``, and its row of the numbers at risk."""
+    time = curves["time"].values
+    usual = curves["kaplan_meier"].values
+    ax.fill_between(time, *lines[:2], step="post", color=colour, alpha=0.22, lw=0)
+    ax.step(time, usual, where="post", color=colour, lw=1.5)
+    for line, style in zip(lines[2:], (":", "--", ":"), strict=False):
+        ax.step(time, line, where="post", color=colour, ls=style, lw=1.1)
+    ax.set_xlim(-0.02 * time[-1], 1.02 * time[-1])
+    if "at_risk" not in curves:  # The first saved fits have neither these nor the marks.
+        return
+    for kind, marker in MARKS.items():
+        marks = curves["censored"].sel(kind=kind).dropna("mark").values
+        heights = usual[np.searchsorted(time, marks, "right") - 1]
+        ax.scatter(marks, heights, s=30, marker=marker, color=colour, lw=0.8, zorder=3)
+    ax.set_xticks(curves["tick"].values)
+
+    def write(text: str, x: float, line: int, **style: Any) -> None:
+        ax.annotate(
+            text,
+            (x, 0),
+            (0, -42 - LINE * line),
+            xycoords=ax.get_xaxis_transform(),
+            textcoords="offset points",
+            fontsize="small",
+            **style,
+        )
+
+    if not row:
+        write("Number at risk", -0.02 * time[-1], 0)
+    for tick, count in zip(curves["tick"].values, curves["at_risk"].values, strict=True):
+        write(f"{count:,.0f}", tick, 1 + row, ha="center", color=colour)
 
 
 def _span(name: str, span: Any, curves: xr.Dataset) -> Array:
@@ -109,19 +179,21 @@ def _at(table: xr.DataArray, eta: Array) -> Array:
 
 
 def _posterior(fit: Fit, curves: xr.Dataset, level: float) -> Array:
-    """Return the lower limit, the mean and the upper limit of one arm's curve."""
-    eta, posterior = fit.draws(curves["parameter"].item()).values.ravel(), fit.idata["posterior"]
-    parts = [
-        np.asarray(posterior[str(v)]).reshape(len(eta), -1)
-        for v in curves["hazard_variable"].values
-    ]
-    kept = slice(None, None, -(-len(eta) // MOST_DRAWS))
-    eta, theta = eta[kept], np.hstack(parts)[kept]
-    errors = (theta - curves["centre"].values) @ curves["whitener"].values.T
-    shift = _at(curves["spread"], eta) * np.random.default_rng(0).standard_normal((len(eta), 1))
-    for axis, error in enumerate(errors.T):
-        shift += _at(curves["slope"].isel(axis=axis), eta) * error[:, None]
-    centre = _at(curves["completed"], eta).clip(1e-9, 1 - 1e-9)
-    draws = special.expit(special.logit(centre) + shift / (centre * (1 - centre)))
-    lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return np.array([lower, draws.mean(0), upper])
+    """Return the lower limit, the mean and the upper limit of one arm's curve.
+
+    Each draw lies as many standard errors from the estimate at every time as at the horizon.
+    """
+    label = curves["arm"].item()
+    estimand = curves.attrs.get("measure", "survival") + f"[{label}]" * bool(label)
+    draws = [fit.draws(name).values.ravel() for name in (curves["parameter"].item(), estimand)]
+    eta, last = (own[:: -(-len(own) // MOST_DRAWS)] for own in draws)
+    se = curves["spread"]
+    if "slope" in curves:  # The first saved fits hold the hazard model's part separately.
+        se = (se**2 + (curves["slope"] ** 2).sum("axis")) ** 0.5
+    centre = _at(curves["completed"], eta)
+    se = _at(se, eta)
+    scores = np.random.default_rng(0).standard_normal(len(eta))
+    np.divide(share_error(centre[:, -1], last), se[:, -1], scores, where=se[:, -1] > 1e-4)
+    paths = moved_share(centre, se * scores[:, None])
+    lower, upper = np.quantile(paths, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    return np.array([lower, paths.mean(0), upper])

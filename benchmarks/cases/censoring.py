@@ -16,16 +16,17 @@ from benchmarks.case import Case, Peer
 HORIZON, LEVELS, COVARIATES = 1.0, ["control", "treated"], ["x1", "x2", "x3"]
 FORMULA = "time ~ arm + x1 + x2 + x3"
 
-# The hazard model, and each arm's survival and restricted mean with their standard errors.
+# The Cox model, and each arm's survival and restricted mean with their standard errors. R is spared
+# the robust errors that we give, which take it far longer.
 SURVIVAL_SCRIPT = """
 library(survival)
 d <- read.csv(commandArgs(TRUE)[1])
 job <- function() {
-  fit <- survreg(Surv(time, event) ~ arm + x1 + x2 + x3, d)
+  fit <- coxph(Surv(time, event) ~ arm + x1 + x2 + x3, d)
   list(summary(fit), summary(survfit(Surv(time, event) ~ arm, d), times = 1, rmean = 1))
 }
 invisible(job())
-cat(min(replicate(3, { start <- Sys.time(); job(); as.numeric(Sys.time() - start, "secs") })))
+cat(min(replicate(5, { start <- Sys.time(); job(); as.numeric(Sys.time() - start, "secs") })))
 """
 
 
@@ -40,7 +41,7 @@ def trial(size, seed):
     )
 
 
-def problem(data, family="weibull"):
+def problem(data, family="cox"):
     return bs.Censoring(FORMULA, data, "event", HORIZON, by={"arm": LEVELS}, family=family)
 
 
@@ -84,7 +85,7 @@ def in_r(data):
 
 def usual_analysis(data):
     fitted = problem(data)
-    return fitted.coefficients("time"), fitted.estimate()
+    return fitted.coefficients(), fitted.estimate()
 
 
 CASES = [
@@ -97,9 +98,9 @@ CASES = [
         (300, 100_000),
         by_hand=by_hand,
         by_hand_sizes=(1_000, 100_000),
-        difference="Its averages over rows have no sampling error.",
+        difference="It has a Weibull hazard, no hazard ratio, and no sampling error of averages.",
         peers=tuple(
-            Peer("R survival: survreg and survfit", size, usual_analysis, in_r)
+            Peer("R survival: coxph and survfit", size, usual_analysis, in_r)
             for size in (300, 100_000)
         ),
     ),
@@ -112,6 +113,6 @@ CASES = [
             "survival_difference",
             (300, 100_000),
         )
-        for family in ("exponential", "piecewise")
+        for family in ("weibull", "exponential", "piecewise")
     ),
 ]

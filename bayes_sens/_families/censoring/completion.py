@@ -1,153 +1,149 @@
-"""Each arm's averages over the completed data: what was seen counts, and the rest is modelled."""
+"""The expected futures of the censored under a Cox model, with no imputations.
 
+Someone of relative hazard ``r`` gets through a step whose baseline hazard is ``h`` with chance
+
+    keep = (1 - min(r h, 1)) ** exp(eta).
+
+If they are still there, the step adds ``1 - keep`` events and ``min(1, 1 / (r h))`` of exposure. At
+eta = 0 that is an event rate of ``r h``, so Cox's and Kaplan and Meier's estimates do not move.
+
+People of one risk share one recurrence over the steps. Where risks are many, each person is
+spread over a few nodes of a lattice in ``log r``, so that the cost stays linear in the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayes_sens._core import arrays as xp
-from bayes_sens._core.arrays import Array, Tensor, Values
-from bayes_sens._estimation.blocks import Noise
-from bayes_sens._families.censoring.grouped import Averages
-from bayes_sens._families.censoring.hazard import Hazard
+from bayes_sens._core.arrays import Array
+from bayes_sens._families.censoring.followup import EVENT
+from bayes_sens._families.censoring.risk_sets import Recurrence, totals_by
 
-# The values of eta at which averages over many rows are exact, starting from the null.
-GRID = np.array([0.0, -50.0, -1.3, 1.0, 2.2, 3.5, 5.0, 7.0, 50.0])
-QUANTILES = 400  # Of the time after censoring, from which its variance is found.
+if TYPE_CHECKING:
+    from bayes_sens._families.censoring.partial import CoxFit
+
+CERTAIN = 1 - 1e-9  # The greatest chance of an event in one step.
+FEW_RISKS = 24  # So many are followed one by one.
+SPACING = 0.4  # Of the lattice. One person's chances are then interpolated to within 1e-4.
+STENCIL = np.arange(-2, 4)
+LAGRANGE = np.linalg.inv(np.vander(STENCIL)).T
+
+
+def _nodes(logs: Array, groups: Array) -> tuple[Array, Array, Array, Array]:
+    """Return the nodes' log risks (cause, node) and groups, and each row's nodes and loadings."""
+    keys = groups + np.exp(-np.arange(len(logs))) @ logs * (1 / 256)
+    _, first, own = np.unique(keys, return_index=True, return_inverse=True)
+    if len(first) <= FEW_RISKS:
+        return logs[:, first], groups[first], own[None], np.ones((1, len(own)))
+    below = np.floor(logs / SPACING)
+    origin = below.min(1, keepdims=True).astype(int) + STENCIL[0]
+    shape = (groups.max() + 1, *(np.ptp(below, axis=1).astype(int) + len(STENCIL)))
+    cells = groups[None]
+    loadings = np.ones(cells.shape)
+    for cause, place in enumerate(below.astype(int) - origin):
+        shares = LAGRANGE @ np.vander(logs[cause] / SPACING - below[cause], len(STENCIL)).T
+        cells = cells[:, None] * shape[1 + cause] + place + STENCIL[:, None]
+        cells = cells.reshape(-1, len(groups))
+        loadings = (loadings[:, None] * shares).reshape(cells.shape)
+    used = np.bincount(cells.ravel()) > 0
+    group, *places = np.unravel_index(np.flatnonzero(used), shape)
+    return (places + origin) * SPACING, group, (np.cumsum(used) - 1)[cells], loadings
 
 
 class Completion:
-    """Survival and restricted mean at the horizon and, if ``lifetime``, the unrestricted mean."""
+    """Some censored rows, to be followed over some steps under a fit for each kind of event.
 
-    def __init__(self, hazard: Hazard, lifetime: bool) -> None:
-        data = hazard.data
-        self.hazard, self.lifetime = hazard, lifetime
-        self.start = np.minimum(data.time, data.horizon)
-        self.stop = np.where(data.event, self.start, data.horizon)
-        self.alive = (~data.event | (data.time > data.horizon)).astype(float)
-        self._shifted = data.dropout & (data.arm == np.arange(data.arm.max() + 1)[:, None])
-        self._null = np.zeros(len(self._shifted))
-        terms, slopes = self._features()
-        self.averages = Averages(
-            terms,
-            slopes,
-            np.column_stack([hazard.covariates, self.start, self.alive, data.dropout]),
-            data.arm,
-            data.unfinished | lifetime,
-            hazard,
-            hazard.influence(),
-            hazard.drift(),
-            most=256 if lifetime else int(np.clip(np.sqrt(len(terms)), 64, 256)),
-        )
-        self._sizes = np.bincount(data.arm)
-        seen = [~data.unfinished & (self.alive == outcome) for outcome in (0, 1)]
-        self._unseen = np.transpose([np.bincount(data.arm, rows) == 0 for rows in seen])
-        self.blocks: list[Noise] = [self.averages]
-        if self._unseen.any():
-            self.blocks.append(Noise("unseen_noise", self._unseen.size))
-        self._kept = np.concatenate(self.averages.rows)
-        self._edges = np.cumsum([0, *map(len, self.averages.rows)]).tolist()
-        self.cost = len(self._kept) * hazard.baseline.cost
+    Each row's group says which element of eta applies to it.
+    """
 
-    def terms(self, theta: Tensor, eta: Tensor, rows: Array, rough: bool = False) -> list[Tensor]:
-        """Return what some people are expected to add to each average, given each arm's eta."""
-        hazard, start = self.hazard, self.start[rows]
-        shift = xp.dot(eta, self._shifted[:, rows] * 1.0)
-        own, risk = theta[..., : hazard.split], hazard.risk(theta, rows, shift)
-        survival, lived = hazard.baseline.onward(own, risk, start, self.stop[rows], rough)
-        if not self.lifetime:
-            return [survival * self.alive[rows], start + lived]
-        # Dropping out, at whatever time, swaps one exponential lifetime for another.
-        return [survival * self.alive[rows], start + lived, xp.exp(-own) / risk]
+    def __init__(self, fits: Sequence[CoxFit], marked: Array, groups: Array, steps: Array) -> None:
+        self.fits = fits
+        self.steps = steps
+        sets = fits[0].sets
+        places = np.full(len(sets.time) + 1, -1)
+        places[steps] = np.arange(len(steps))
+        rows = np.flatnonzero(marked)
+        self.rows = rows = rows[places[sets.following[rows]] >= 0]
+        self.weights = fits[0].data.weights[rows]
+        logs = np.log([fit.risk[rows] for fit in fits])
+        logs, self.groups, nodes, self._loadings = _nodes(logs, groups[rows])
+        self._cells = nodes * len(steps) + places[sets.following[rows]]
+        self.ending = sets.ending[steps]
+        self.continues = np.diff(sets.stratum[steps], append=-1) == 0
+        risks = np.exp(logs).T.take(self.ending, axis=1)
+        chances = risks * sum(fit.hazard[steps] for fit in fits)
+        self.sure = chances >= CERTAIN
+        self.log_keep = np.log1p(-np.minimum(chances, CERTAIN))
+        self.odds = np.where(self.sure, 0, np.expm1(-self.log_keep))
+        self.exposure = risks / np.maximum(chances, 1)
+        """Times the relative hazard."""
 
-    def _features(self) -> tuple[Array, Array]:
-        """Return every row's terms over the grid, and their slopes in the hazard's variables."""
-        hazard, data = self.hazard, self.hazard.data
-        theta, count = hazard.estimate, len(data.time)
-        terms = np.empty((count, 2, len(GRID)))
-        terms[:, 0], terms[:, 1] = self.alive[:, None], self.start[:, None]
-        slopes = np.zeros((count, 2, len(theta)))
-        grid, steps = GRID[:, None] + self._null, theta + 1e-3 * hazard.root.T
-        unfinished = np.flatnonzero(data.unfinished)
-        for piece in xp.chunks(len(unfinished), len(GRID) * hazard.baseline.cost):
-            rows = unfinished[piece]
-            terms[rows] = np.transpose(self.terms(theta, grid, rows)[:2], (2, 0, 1))
-            slopes[rows] = np.transpose(self.terms(steps, self._null, rows)[:2], (2, 0, 1))
-            slopes[rows] -= terms[rows, :, :1]
-        terms, slopes = terms.reshape(count, -1), slopes.reshape(count, -1)
-        if not self.lifetime:
-            return terms, slopes
-        # Mean lifetimes are the first of these plus a multiple of the second.
-        means = np.column_stack([np.ones(count), data.dropout]) / hazard.risk(theta)[:, None]
-        moved = (means[:, :, None] * hazard.covariates[:, None]).reshape(count, -1)
-        return np.hstack([terms, means]), np.hstack([slopes, moved])
+    def arrivals(self, values: Array) -> Array:
+        """Spread the rows' weighted values over (node, step), at the step after censoring."""
+        spread = (values * self.weights)[..., None, :] * self._loadings
+        flat = spread.reshape(prod(values.shape[:-1]), self._cells.size)
+        totals = totals_by(self._cells.ravel(), flat, self.odds.size)
+        return totals.reshape(*values.shape[:-1], *self.odds.shape)
 
-    def means(self, values: Values, eta: Tensor, noisy: bool = True) -> list[list[Tensor]]:
-        """Return each arm's population averages; if not ``noisy``, those of its own rows."""
-        terms = self.terms(self.hazard.pack(values), eta, self._kept, rough=noisy)
-        scores = self.averages.scores(values) if noisy else [None] * len(self._sizes)
-        return [
-            self._averaged([term[..., start:stop] for term in terms], values, arm, scores[arm])
-            for arm, (start, stop) in enumerate(pairwise(self._edges))
-        ]
+    def by_row(self, values: Array) -> Array:
+        """Read values over (node, step) at each row's step after censoring."""
+        flat = values.reshape(*values.shape[:-2], self.odds.size)
+        return np.einsum("...ki,ki->...i", flat.take(self._cells, axis=-1), self._loadings)
 
-    def arm_means(self, values: Values, eta: Array, arm: int) -> list[Array]:
-        """Return one arm's population averages, given its own eta."""
-        rows = self.averages.rows[arm]
-        terms = self.terms(self.hazard.pack(values), eta[..., None] + self._null, rows)
-        return self._averaged(terms, values, arm, self.averages.scores(values)[arm])
 
-    def _averaged(
-        self, terms: list[Tensor], values: Values, arm: int, scores: Tensor | None
-    ) -> list[Tensor]:
-        horizon = self.hazard.data.horizon
-        known, tops = (0, len(GRID), None), (1.0, horizon, np.inf)
-        means = [self.averages.mean(t, arm, scores, known[i], tops[i]) for i, t in enumerate(terms)]
-        if scores is None:
-            return means
-        if self.lifetime:
-            means[2] = means[2] * xp.exp(-self.averages.departure(values)[1] * self._convexity[arm])
-        # An outcome that nobody was seen to have gets Jeffreys's half of a person. Its weight is
-        # zero and flat at the estimate, so only the posterior changes.
-        for alive in np.flatnonzero(self._unseen[arm]):
-            weight = values["unseen_noise"][..., 2 * arm + alive] ** 2 / (2 * self._sizes[arm])
-            for i, own in enumerate((alive, horizon * (1 + alive) / 2)):
-                means[i] = (means[i] + weight * own) / (1 + weight)
-        return means
+class Futures:
+    """A `Completion` at one value of eta, which acts on the event of interest alone."""
+
+    def __init__(self, completion: Completion, eta: Array) -> None:
+        self.completion = completion
+        self._power = np.exp(eta[completion.groups, None]) ** (completion.ending == EVENT)
+        self._lost = -np.expm1(self._power * completion.log_keep)
+        self._carry = Recurrence((1 - self._lost) * completion.continues)
+
+    def present(self, values: Array) -> Array:
+        """Return the total of the rows' values among those still there: (..., node, step)."""
+        return self._carry(self.completion.arrivals(values))
+
+    def expected(self, payoffs: Array) -> Array:
+        """Return each row's expected total of payoffs (..., node, step) for being there."""
+        return self.completion.by_row(self._carry(payoffs, backward=True))
 
     @cached_property
-    def _convexity(self) -> list[float]:
-        """How far error in the hazard ratios raises each arm's posterior log mean lifetime."""
-        hazard, found = self.hazard, []
-        for rows in hazard.data.members:
-            shares = 1 / hazard.risk(hazard.estimate, rows)
-            shares, errors = shares / shares.sum(), hazard.covariates[rows] @ hazard.root[1:]
-            found.append(float(shares @ ((errors - shares @ errors) ** 2).sum(1)))
-        return found
+    def events(self) -> Array:
+        """The expected weight of events at each step."""
+        return (self.present(np.ones(len(self.completion.rows))) * self._lost).sum(0)
 
-    def unseen_variance(self, arm: int) -> Array:
-        """Return the mean variance, given what was observed, of one person's first two terms."""
-        hazard, rows = self.hazard, self.averages.rows[arm]
-        own, risk = hazard.estimate[: hazard.split], hazard.risk(hazard.estimate, rows)
-        further = -np.log((np.arange(QUANTILES)[:, None] + 0.5) / QUANTILES) / risk
-        spent = hazard.baseline.cumulative(own, self.start[rows])
-        lived = np.minimum(hazard.baseline.time_at(own, spent + further), self.stop[rows])
-        survival = self.terms(hazard.estimate, self._null, rows)[0]
-        variances = np.array([survival * (1 - survival), lived.var(0)])
-        return np.maximum(self.averages.mean(variances, arm), 0)
+    @cached_property
+    def event_chances(self) -> Array:
+        """Each row's chance of the event of interest."""
+        return self.expected(self._lost * (self.completion.ending == EVENT))
 
-    def population_means(self, theta: Array, eta: Array) -> list[Array]:
-        """Return each person's expected complete-data terms, before anything is observed."""
-        hazard, horizon = self.hazard, self.hazard.data.horizon
-        own, baseline, risk = theta[: hazard.split], hazard.baseline, hazard.risk(theta)
-        end, dropout = hazard.data.censoring
-        factor, switch = np.exp(eta * dropout), np.minimum(end, horizon)
-        entry = 1e-9 * np.minimum(switch, baseline.time_at(own, 1 / risk))
-        before = baseline.onward(own, risk, entry, switch)[1]
-        reached = np.exp(-risk * baseline.cumulative(own, switch))
-        survival, after = baseline.onward(own, risk * factor, switch, np.full(len(end), horizon))
-        terms = [reached * survival, before + reached * after]
-        if self.lifetime:
-            rate = risk * np.exp(own)
-            terms.append((1 + np.exp(-rate * end) * (1 / factor - 1)) / rate)
-        return terms
+    def influence(self, values: Array, per_event: Array, per_exposure: Array | None) -> Array:
+        """Return every row's influence, in person and through the fits, on some expected totals.
+
+        Each adds up terms of the form ``values[row] * (per_event[step] * events + per_exposure
+        [step] * exposure)``. All three have the axes (term, total, row or step).
+        """
+        completion = self.completion
+        per_event = per_event[..., None, :]
+        exposed = 0 if per_exposure is None else per_exposure[..., None, :] * completion.exposure
+        onward = self._carry(per_event * self._lost + exposed, backward=True)
+        # The slope in the log hazard at one step, for someone who is there.
+        slopes = per_event - np.roll(onward, -1, axis=-1) * completion.continues
+        slopes *= self._power * completion.odds * (1 - self._lost)
+        if completion.sure.any():
+            slopes -= exposed * completion.sure
+        by_step = (self.present(values) * slopes).sum((0, 2))
+        influence = 0
+        for fit in completion.fits:
+            own = completion.ending == fit.cause
+            by_risk = (values * self.expected(slopes * own)).sum(0) * completion.weights
+            influence += fit.through(completion.steps, by_step * own, completion.rows, by_risk)
+        influence = np.asarray(influence)
+        influence[:, completion.rows] += (values * completion.by_row(onward)).sum(0)
+        return influence

@@ -1,96 +1,112 @@
-"""Whole survival curves on the completed data, for plotting."""
+"""Whole curves, for plotting, and the efficiency of Kaplan and Meier's estimates."""
+
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array
-from bayes_sens._families.censoring.followup import kaplan_meier
-from bayes_sens._families.censoring.hazard import Hazard
-from bayes_sens._numerics.compression import compress
+from bayes_sens._estimation.blocks import standard_errors
+from bayes_sens._families.censoring.cox import Cox
+from bayes_sens._families.censoring.followup import CENSORED, FollowUp
+from bayes_sens._families.censoring.hazard import HazardModel, Result
+from bayes_sens._numerics.intervals import effective_size
 
-TIMES, MOST_OBSERVED_TIMES, MOST_ROWS = 140, 100, 200
-ETA = 2 * xp.logit(np.linspace(1e-11, 1 - 1e-11, 41))  # From minus to plus infinity, in effect.
-STEP = 1e-4
+MOST_TIMES = 200
+ETA = 2 * xp.logit(np.linspace(1e-11, 1 - 1e-11, 33))  # From minus to plus infinity, in effect.
+KNOTS = 8  # The times at which errors are worked out, at every fourth value of eta.
 
 
-def survival_curves(hazard: Hazard, parameters: list[str]) -> xr.Dataset:
-    """Tabulate each arm's curve over time and ``eta``, with what its uncertainty needs.
+def _unadjusted(data: FollowUp) -> Cox:
+    """Return the model whose results at eta = 0 are the product-limit estimates."""
+    bare = {"covariates": data.covariates[:0], "contrasts": data.contrasts[:0, :0]}
+    return Cox(replace(data, strata=0 * data.strata, names=[], **bare))
 
-    ``slope`` is the change in the population's curve for one standard error along each whitened
-    axis of the hazard model, and ``spread`` is the standard deviation that then remains.
-    """
-    data = hazard.data
-    times = np.unique(data.time[data.time < data.horizon])
-    if len(times) > MOST_OBSERVED_TIMES:
-        times = np.quantile(times, np.linspace(0, 1, MOST_OBSERVED_TIMES))
-    # Between observed times, the curves still fall as the censored are taken to fail.
-    times = np.union1d(times, np.linspace(0, data.horizon, TIMES - len(times)))
-    whitener = np.linalg.inv(hazard.root)
-    left, sizes, right = np.linalg.svd(hazard.influence() @ whitener.T, full_matrices=False)
-    scores = (left * (sizes > 1e-5)) @ right
-    arms = [_arm_curves(hazard, rows, scores[rows], times) for rows in data.members]
-    estimate, slope, spread = (np.array(part) for part in zip(*arms, strict=True))
-    product_limit = [kaplan_meier(data.time[r], data.event[r], times) for r in data.members]
+
+def _errors(data: FollowUp, result: Result) -> Array:
+    return np.sqrt(data.sampling.covariance(lambda rows: result[1][:, rows]).diagonal().clip(0))
+
+
+def survival_curves(model: HazardModel, parameters: list[str]) -> xr.Dataset:
+    """Tabulate each arm's survival, or cumulative incidence, over time and ``eta``."""
+    data = model.data
+    times = _thinned(data.time[(data.ending != CENSORED) & (data.time < data.horizon)])
+    ticks = _ticks(data.horizon)
+    # Between the events, a parametric curve still moves as the censored are taken to fail.
+    times = np.union1d(times, [*np.linspace(0, data.horizon, 41), *ticks])
+    knots = times[np.linspace(0, len(times) - 1, KNOTS + 1).astype(int)[1:]]
+    product_limit = _unadjusted(data)
+    coarse = model.coarse()
+    columns: dict[str, list] = {name: [] for name in ("usual", "curves", "se", "risk", "marks")}
+    for arm, rows in enumerate(data.members):
+        usual = product_limit.curve(arm, 0, times, False)[0]
+        columns["usual"].append(np.where(times > data.time[rows].max(), np.nan, usual))
+        curves = np.array([coarse.curve(arm, eta, times, False)[0] for eta in ETA])
+        curves += model.curve(arm, 0, times, False)[0] - curves[len(ETA) // 2]
+        columns["curves"].append(curves := curves.clip(0, 1))
+        # The effective sample size changes slowly with time and eta, so it is interpolated.
+        found = [coarse.curve(arm, eta, knots, True) for eta in ETA[::4]]
+        people = data.sampling.counts[rows].sum()
+        sizes = [effective_size(own[0], _errors(data, own), people) for own in found]
+        inverse = np.transpose([np.interp(times, knots, 1 / own) for own in sizes])
+        inverse = np.transpose([np.interp(ETA, ETA[::4], own) for own in inverse])
+        columns["se"].append(np.sqrt(curves * (1 - curves) * inverse))
+        watched = (data.entry[rows] <= ticks[:, None]) & (data.time[rows] >= ticks[:, None])
+        columns["risk"].append(watched @ data.sampling.counts[rows])
+        marks = np.full((2, MOST_TIMES), np.nan)
+        for kind, own in zip(marks, (data.dropout, ~data.dropout), strict=True):
+            lost = _thinned(data.time[rows[(data.unfinished & own)[rows]]])
+            kind[: len(lost)] = lost
+        columns["marks"].append(marks)
+
+    def shown(name: str) -> Array:
+        return np.array(columns[name]) if data.has_competing else 1 - np.array(columns[name])
+
     grid = ("arm", "eta", "time")
+    labels = {"arm": [str(level) for level in data.levels] or [""], "eta": ETA, "time": times}
+    measure = "cumulative_incidence" if data.has_competing else "survival"
     return xr.Dataset(
         {
-            "kaplan_meier": (("arm", "time"), np.array(product_limit)),
-            "completed": (grid, estimate),
-            "slope": ((*grid, "axis"), slope),
-            "spread": (grid, spread),
+            "kaplan_meier": (("arm", "time"), shown("usual")),
+            "completed": (grid, shown("curves")),
+            "spread": (grid, np.array(columns["se"])),
+            "at_risk": (("arm", "tick"), np.array(columns["risk"])),
+            "censored": (("arm", "kind", "mark"), np.array(columns["marks"])),
             "parameter": ("arm", parameters),
-            "centre": ("element", hazard.estimate),
-            "whitener": (("axis", "element"), whitener),
-            "hazard_variable": ("variable_number", [v.name for v in hazard.variables]),
         },
-        {"arm": [str(level) for level in data.levels] or [""], "eta": ETA, "time": times},
-        {"time_label": str(data.label), "by": data.by},
+        labels | {"tick": ticks, "kind": ["Dropout", "Other censoring"]},
+        {"time_label": str(data.label), "by": data.by, "measure": measure},
     )
 
 
-def _arm_curves(
-    hazard: Hazard, rows: Array, scores: Array, times: Array
-) -> tuple[Array, Array, Array]:
-    data, count = hazard.data, len(rows)
-    loadings = np.column_stack([np.ones(count), scores - scores.mean(0)]) / count
-    order = np.argsort(data.time[rows])
-    later = np.vstack([np.cumsum(loadings[order][::-1], axis=0)[::-1], 0 * loadings[:1]])
-    watched = later[np.searchsorted(data.time[rows][order], times, side="right")]
-
-    # Those censored by each time add their chance of still being free of the event.
-    censored = ~data.event[rows] & (data.time[rows] <= data.horizon)
-    lost = rows[censored]
-    coarse = np.linspace(0, data.horizon, 9)[1:]
-    features = np.exp(-_hazard_since(hazard, hazard.estimate, lost, coarse)).T
-    features = np.column_stack([data.time[lost], features * (data.time[lost, None] <= coarse)])
-    features = np.column_stack([features, features * data.dropout[lost, None]])
-    keys = np.column_stack([data.time[lost], data.dropout[lost], hazard.covariates[lost]])
-    kept, loadings = compress(keys, features, np.ones(len(lost)), loadings[censored], MOST_ROWS)
-    lost = lost[kept]
-    since = _hazard_since(hazard, hazard.estimate, lost, times)
-    moved = _hazard_since(hazard, hazard.estimate + STEP * hazard.root.T, lost, times)
-    factor = np.exp(ETA[:, None, None] * data.dropout[lost])
-    terms = np.exp(-factor * since) * (data.time[lost] <= times[:, None])
-
-    # The kept rows are scaled to the exact share censored by each time.
-    share = np.searchsorted(np.sort(data.time[rows[censored]]), times, side="right") / count
-    kept_share = (data.time[lost] <= times[:, None]) @ loadings[:, 0]
-    unmatched = share - kept_share
-    totals = watched + terms @ loadings
-    average = np.divide(
-        terms @ loadings[:, 0], kept_share, np.ones(terms.shape[:2]), where=kept_share > 0
-    )
-    estimate = np.clip(totals[..., 0] + unmatched * average, 0, 1)
-    squares = watched[:, 0] + terms**2 @ loadings[:, 0]
-    variance = (squares - totals[..., 0] ** 2) / count - (totals[..., 1:] ** 2).sum(-1)
-    weighted = (terms * factor * loadings[:, 0]).swapaxes(0, 1)
-    through_model = weighted @ ((since - moved) / STEP).transpose(1, 2, 0)
-    return estimate, totals[..., 1:] + through_model.swapaxes(0, 1), np.sqrt(variance.clip(0))
+def _thinned(times: Array) -> Array:
+    distinct = np.unique(times)
+    if len(distinct) <= MOST_TIMES:
+        return distinct
+    return np.quantile(times, np.linspace(0, 1, MOST_TIMES), method="lower")
 
 
-def _hazard_since(hazard: Hazard, theta: Array, rows: Array, times: Array) -> Array:
-    """Return the hazard gathered between censoring and each time, as (..., time, person)."""
-    own, cumulative = theta[..., : hazard.split], hazard.baseline.cumulative
-    gap = cumulative(own, times)[..., None] - cumulative(own, hazard.data.time[rows])[..., None, :]
-    return np.maximum(gap, 0) * hazard.risk(theta, rows)[..., None, :]
+def _ticks(horizon: float) -> Array:
+    """Return up to seven round times, at which to count those at risk."""
+    steps = np.array([1, 2, 2.5, 5, 10]) * 10 ** np.floor(np.log10(horizon / 6.5))
+    step = steps[horizon / steps < 6.5][0]
+    return np.minimum(step * np.arange(int(horizon / step + 1e-9) + 1), horizon)
+
+
+def arm_variances(data: FollowUp) -> Array:
+    """Return the variances (2, arm, measure) of survival and restricted mean over the horizon.
+
+    The first are those of complete data's plain averages, and the second Greenwood's.
+    """
+    model = _unadjusted(data)
+    times = np.union1d(data.time[data.time < data.horizon], [data.horizon])
+    terms = np.array([np.zeros(len(times) + 1), np.append(times / data.horizon, 1)])
+    terms[0, -1] = 1
+    variances = []
+    for arm, rows in enumerate(data.members):
+        chances = np.diff(model.curve(arm, 0, times, False)[0], prepend=0, append=1)
+        spread = standard_errors((terms - (terms @ chances)[:, None]) * np.sqrt(chances.clip(0)))
+        complete = spread**2 / data.weights[rows].sum()
+        variances.append([complete, _errors(data, model.arm(arm, 0, True)) ** 2])
+    return np.swapaxes(variances, 0, 1)

@@ -1,21 +1,18 @@
-"""Each person's follow-up, read from the user's frame."""
+"""Each person's follow-up."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bayes_sens._core.arrays import Array
-from bayes_sens._core.errors import InputError, check_number, check_size, listing
-from bayes_sens._data.formulas import read_design, read_outcome
-from bayes_sens._data.frames import Frame
-from bayes_sens._data.grouping import Groups, read_groups
+from bayes_sens._estimation.sampling import Sampling
 
-MOST_COVARIATES = 100
-MOST_ARMS = 8
-COARSE = 0.08  # The share of pairs of events that tie: as at a dozen equally likely times.
+EVENT = 0
+COMPETING = 1
+CENSORED = 2
+"""The ways in which follow-up ends, in the order in which they happen at a tied time."""
 
 
 @dataclass(frozen=True)
@@ -24,128 +21,112 @@ class FollowUp:
 
     label: str
     time: Array
-    event: Array
+    entry: Array
+    """Minus infinity for those watched from the start."""
+    ending: Array
     dropout: Array
     arm: Array
+    strata: Array
+    covariates: Array
+    """Those of the hazard model, the arms among them: (term, row)."""
+    names: list[str]
+    contrasts: Array
+    """Maps their coefficients to each later arm's log hazard ratio against the first."""
     by: str
     levels: list[Any]
     """The arms' names; empty without ``by``."""
-    covariates: Array
-    names: list[str]
     horizon: float
+    sampling: Sampling
+    has_competing: bool
 
     @property
-    def members(self) -> list[Array]:
-        """The rows of each arm."""
-        return [np.flatnonzero(self.arm == arm) for arm in range(max(1, len(self.levels)))]
+    def weights(self) -> Array:
+        """Each row's weight in a total."""
+        return self.sampling.weights
 
-    @property
+    @cached_property
+    def event(self) -> Array:
+        """Marks those who had the event of interest."""
+        return self.ending == EVENT
+
+    @cached_property
     def unfinished(self) -> Array:
         """Marks those censored before the horizon, whose outcome there is unknown."""
-        return ~self.event & (self.time < self.horizon)
+        return (self.ending == CENSORED) & (self.time < self.horizon) & (self.weights > 0)
 
     @cached_property
-    def is_coarse(self) -> bool:
-        """Whether two events share a time so often that the times must be rounded."""
-        counts = np.unique_counts(self.time[self.event]).counts
-        return bool(counts @ (counts - 1.0) > COARSE * counts.sum() ** 2 + 10)
+    def members(self) -> list[Array]:
+        """The rows of each arm that carry any weight."""
+        arms = range(max(1, len(self.levels)))
+        return [np.flatnonzero((self.arm == arm) & (self.weights > 0)) for arm in arms]
 
     @cached_property
-    def censoring(self) -> tuple[Array, Array]:
-        """When each person's follow-up would have ended without an event, and if by dropout.
+    def ranks(self) -> tuple[Array, Array]:
+        """The distinct times, and each row's place among them."""
+        return np.unique(self.time, return_inverse=True)
 
-        One who had the event takes after someone censored later in the same arm, in the
-        proportions of the reverse Kaplan-Meier estimate.
+    def count(self, marked: Array) -> Array:
+        """Count some people in each arm."""
+        counts = self.sampling.counts * (marked & (self.weights > 0))
+        return np.bincount(self.arm, counts, len(self.members))
+
+    def rounded(self, most: int) -> Self:
+        """Gather the events at about ``most`` times, evenly spaced in the cumulative hazard."""
+        ended = self.ending != CENSORED
+        if np.count_nonzero(ended) <= most:
+            return self
+        times, rank = self.ranks
+        events = np.bincount(rank, self.weights * ended)
+        entered = np.bincount(np.searchsorted(times, self.entry, "right"), self.weights, len(times))
+        leaving = np.bincount(rank, self.weights)
+        at_risk = np.cumsum(entered[: len(times)] - leaving) + leaving
+        hazard = np.cumsum(events / np.maximum(at_risk, 1e-9))
+        bins = np.ceil(hazard * most / hazard[-1]).astype(int) + (times > self.horizon)
+        first = times[np.searchsorted(bins, bins)]
+        delay = np.bincount(bins, events * (times - first)) / (np.bincount(bins, events) + 1e-300)
+        last = times[np.searchsorted(bins, bins, "right") - 1]
+        time = np.where(ended, np.minimum(first + delay[bins], last)[rank], self.time)
+        return replace(self, time=time, entry=np.minimum(self.entry, np.nextafter(time, -1)))
+
+    def with_lifetimes(self, lifetimes: Array) -> Self:
+        """Return what would have been seen of other event times."""
+        end, ending, dropout = self._without_events
+        event = lifetimes <= end
+        time = np.minimum(lifetimes, end)
+        ending = np.where(event, EVENT, ending)
+        return replace(self, time=time, ending=ending, dropout=dropout & ~event)
+
+    @cached_property
+    def _without_events(self) -> tuple[Array, Array, Array]:
+        """When and how each person's follow-up would have ended without the event.
+
+        One who had it takes after someone who left later in the same arm, in the proportions of
+        the reverse Kaplan-Meier estimate.
         """
-        end, dropout = self.time.copy(), self.dropout.copy()
+        donors = np.arange(len(self.time))
         for rows in self.members:
-            rows = rows[np.lexsort((self.dropout[rows], ~self.event[rows], self.time[rows]))]
+            rows = rows[np.lexsort((self.dropout[rows], self.ending[rows], self.time[rows]))]
             event = self.event[rows]
-            watched = np.cumprod(1 - ~event / np.arange(len(rows), 0, -1))
+            weights = self.weights[rows]
+            watched = np.cumprod(1 - ~event * weights / np.cumsum(weights[::-1])[::-1])
             evenly = (0.5 + np.arange(event.sum()) * (np.sqrt(5) - 1) / 2) % 1
-            donor = np.searchsorted(-watched, -watched[event] * evenly)
-            end[rows[event]] = np.append(self.time[rows], self.time.max())[donor]
-            dropout[rows[event]] = np.append(self.dropout[rows], False)[donor]
-        return end, dropout
-
-
-def read_follow_up(
-    frame: Frame,
-    formula: str,
-    event: str,
-    horizon: float,
-    dropout: str | None,
-    by: Mapping[str, Sequence[Any]] | None,
-) -> FollowUp:
-    """Read and check the columns of a survival analysis."""
-    label, time = read_outcome(frame, formula)
-    if label in frame.columns:
-        frame.require(time > 0, label, "must hold times above zero")
-    elif (time <= 0).any():
-        raise InputError(
-            f"{label!r} must be above zero, but is not in rows "
-            f"{listing(np.flatnonzero(time <= 0))} (counting from 0)."
-        )
-    event = frame.find(event, "event")
-    had_event = frame.flags(event) == 1
-    horizon = check_number("horizon", horizon, low=0)
-    if horizon > time.max():
-        raise InputError(
-            f"horizon is {horizon:g}, past all follow-up: the longest {label} is {time.max():g}. "
-            "Give a horizon no later than that, in the same units."
-        )
-    if dropout is None:
-        dropped = ~had_event & (time < horizon)
-    else:
-        dropout = frame.find(dropout, "dropout")
-        flags = frame.flags(dropout, allow_missing=True)
-        frame.require(had_event | ~np.isnan(flags), dropout, "must be filled in for the censored")
-        dropped = flags == 1
-        frame.require(~(dropped & had_event), dropout, "cannot mark someone whose event was seen")
-    if not had_event.any():
-        raise InputError(f"There are no events: {event!r} is never 1, so no hazard can be fitted.")
-    groups = read_groups(frame, by)
-    design = read_design(frame, formula, groups=groups, most=MOST_COVARIATES + 1)
-    if design.names[0] != "Intercept":
-        raise InputError(f"formula is {formula!r}. Keep its intercept: it is the baseline hazard.")
-    matrix, names = design.matrix, design.names
-    arm, column, levels = np.zeros(len(time), dtype=int), "", []
-    if groups is not None:
-        _check_arms(groups, had_event)
-        arm, column, levels = groups.codes, str(groups.column), groups.levels
-        if groups.column not in design.uses:
-            matrix, names = _with_arms(matrix, names, groups)
-    return FollowUp(
-        label, time, had_event, dropped, arm, column, levels, matrix[:, 1:], names[1:], horizon
-    )
-
-
-def _check_arms(groups: Groups, event: Array) -> None:
-    check_size("levels of by", len(groups.levels), MOST_ARMS, "Merge some of them.")
-    events = np.bincount(groups.codes[event], minlength=len(groups.levels))
-    if barren := [level for level, count in zip(groups.levels, events, strict=True) if not count]:
-        raise InputError(
-            f"There are no events where {groups.column!r} is {listing(barren)}, so the hazard "
-            "there cannot be fitted. Leave that level out of by and of the data, or merge it."
+            later = np.searchsorted(-watched, -watched[event] * evenly)
+            donors[rows[event]] = np.append(rows, -1)[later]
+        return (
+            np.append(self.time, self.time.max())[donors],
+            np.append(self.ending, CENSORED)[donors],
+            np.append(self.dropout, False)[donors],
         )
 
 
-def _with_arms(matrix: Array, names: list[str], groups: Groups) -> tuple[Array, list[str]]:
-    """Give each arm its own hazard: a shared one would pull their difference towards zero."""
-    for code, level in enumerate(groups.levels[1:], 1):
-        member = (groups.codes == code).astype(float)
-        columns = np.column_stack([matrix[:, 1:], member])
-        columns = (columns - columns.mean(0)) / np.maximum(columns.std(0), 1e-300)
-        explained = columns[:, :-1] @ np.linalg.lstsq(columns[:, :-1], columns[:, -1])[0]
-        if np.abs(columns[:, -1] - explained).max() > 1e-6:
-            matrix = np.column_stack([matrix, member])
-            names = [*names, f"{groups.column}[T.{level}]"]
-    return matrix, names
-
-
-def kaplan_meier(time: Array, event: Array, at: Array) -> Array:
-    """Return the product-limit estimate of survival at some times; NaN past all follow-up."""
-    order = np.lexsort((~event, time))
-    survival = np.cumprod(np.append(1.0, 1 - event[order] / np.arange(len(time), 0, -1)))
-    curve = survival[np.searchsorted(time[order], at, side="right")]
-    return np.where((at > time.max()) & (curve > 0), np.nan, curve)
+def drawn_from(copies: list[FollowUp], rng: np.random.Generator, count: int) -> FollowUp:
+    """Return independent people drawn, with replacement, from some versions of the same rows."""
+    first = copies[0]
+    shares = np.tile(first.sampling.shares, len(copies)) / len(copies)
+    rows = rng.choice(len(shares), size=count, p=shares)
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(own, name) for own in copies], axis=-1)[..., rows]
+        for name in ("time", "entry", "ending", "dropout", "arm", "strata", "covariates")
+    }
+    sampling = Sampling(np.ones(count), classical=first.sampling.classical)
+    return replace(first, sampling=sampling, **columns)

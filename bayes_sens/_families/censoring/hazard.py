@@ -1,165 +1,267 @@
-"""The proportional hazards likelihood of what was observed."""
+"""What the Cox and the parametric models share: their covariates, their errors and their block."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-from scipy import linalg
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
-from bayes_sens._core.errors import InputError, check_choice, listing
-from bayes_sens._estimation.blocks import Block, Solution, standard_errors, weak_variable
-from bayes_sens._families.censoring.baselines import Baseline, Piecewise, Weibull
+from bayes_sens._estimation.blocks import NormalEstimates, standard_errors, weak_variable
 from bayes_sens._families.censoring.followup import FollowUp
-from bayes_sens._numerics.compression import distinct_rows, sum_by
+from bayes_sens._families.censoring.risk_sets import totals_by
 from bayes_sens._numerics.newton import covariance_root, maximise
-from bayes_sens._numerics.rank import check_rank
 
-LEAST_INFORMATION = 1e-3  # In events. Less means that the likelihood rises for ever.
-STEEPEST_SHAPE = 200.0
-AMPLE_EVENTS = 200  # Times the variables squared: the drift is then under 4% of a standard error.
+FAR_INDEX = 30.0  # A log relative hazard that is as good as infinite.
+FAR_VALUE = 20.0  # In multiples of a covariate's usual spread.
+FLAT = 1e-5  # Less information than this, in events, means that a likelihood rises for ever.
+ROUGH = 0.01  # A squared Newton step, in standard errors, whose own error is negligible.
+
+type Result = tuple[Array, Any]
+"""Some estimates and, if it was asked for, each row's influence on them: (estimate, row)."""
 
 
-class Hazard(Block):
-    """Right-censored times under proportional hazards.
+class Covariates:
+    """The terms that vary within strata, centred there and whitened.
 
-    The baseline is the hazard at the covariate values ``origin``. ``theta`` stands for the
-    variables laid end to end: the baseline's, then the log hazard ratios.
+    Far values are drawn in while the centre and scale are chosen, so that one cannot set them.
+
+    Attributes
+    ----------
+    kept : list of int
+        Which terms these are.
+    white, basis : array
+        The whitened terms (axis, row), and the map from their coefficients to the terms'.
     """
 
-    def __init__(self, data: FollowUp, baseline: Baseline, origin: Array) -> None:
-        self.data, self.baseline, self.origin = data, baseline, origin
-        self.covariates, self.split = data.covariates - origin, len(baseline.start)
-        self._reduce()
-        self.estimate, self.root, self.loglik = self._fit()
-        labels = baseline.variables | ({"log_hazard_ratio": data.names} if data.names else {})
-        dimensions = {"log_baseline": "piece", "log_hazard_ratio": "covariate"}
-        self.coords = {dimensions[name]: v for name, v in labels.items() if v}
-        se, variables, start = standard_errors(self.root), [], 0
-        for name, elements in labels.items():
-            part = slice(start, start + len(elements)) if elements else start
-            dimension = dimensions[name] if elements else None
-            variables.append(
-                weak_variable(name, self.estimate[part], se[part], len(data.time), dimension)
-            )
+    def __init__(self, data: FollowUp, strata: Array) -> None:
+        some = np.sort(data.covariates[:, :: 1 + len(data.time) // 1000])
+        middle = some[:, some.shape[1] // 2, None]
+        gaps = data.covariates - middle
+        usual = np.sort(np.abs(some - middle))[:, 4 * some.shape[1] // 5, None]
+        scale = np.where(usual > 0, usual, np.abs(gaps).max(1, keepdims=True) + 1e-300)
+        tame = (gaps / scale).clip(-FAR_VALUE, FAR_VALUE)
+        weights = data.weights * (data.event + 1e-12) + 1e-300
+        sums = totals_by(strata, np.vstack([weights, tame * weights]), 0)
+        centres = sums[1:] / np.maximum(sums[0], 1e-300)
+        own = centres.take(strata, axis=1)
+        tame -= own
+        left = gram = tame * data.sampling.shares @ tame.T
+        self.kept = []
+        for j in range(len(gram)):
+            if left[j, j] > 1e-13 * (1 + gram[j, j]):
+                left = left - np.outer(left[j], left[j] / left[j, j])
+                self.kept.append(j)
+        whitener = np.linalg.inv(np.linalg.cholesky(gram[self.kept][:, self.kept]))
+        self.origin = (middle + scale * centres[:, :1])[self.kept, 0]
+        self.centred = (gaps - scale * own)[self.kept]
+        self.basis = whitener.T / scale[self.kept]
+        self.white = self.basis.T @ self.centred
+
+    def index(self, coefficients: Array) -> tuple[Array, Array]:
+        """Return the log relative hazards, kept from overflowing, and their slopes."""
+        index = coefficients @ self.white
+        if (far := np.abs(index) > FAR_INDEX).any():
+            return index.clip(-FAR_INDEX, FAR_INDEX), self.white * ~far
+        return index, self.white
+
+
+class Height(NamedTuple):
+    """A log likelihood at one point, with whatever else was found on the way."""
+
+    value: float
+    gradient: Array
+    information: Array
+    details: Any = None
+
+
+def summit(
+    height: Callable[[Array], Height], start: Array, rough: bool = False
+) -> tuple[Array, Height]:
+    """Maximise a likelihood in whitened coordinates, evaluating it once at each point.
+
+    If ``rough``, the last step is not checked, and the `Height` is that before it.
+    """
+    at = lru_cache(1)(lambda point: height(np.array(point)))
+    reached = [tuple(start)]
+
+    def derivatives(points: Array, _: Array) -> tuple[Array, Array, Array]:
+        reached.append(tuple(points.flat))
+        found = at(reached[-1])
+        return np.array([found.value]), found.gradient[None], -found.information[None]
+
+    def objective(points: Array, _: Array) -> Array:
+        return np.array([[at(tuple(points.flat)).value]])
+
+    if len(start):
+        options: dict[str, Any] = {
+            "tolerance": ROUGH if rough else 1e-10,
+            "what": "The hazard model",
+        }
+        start = maximise(objective, start[None], derivatives, **options)[0][0]
+    if not rough:
+        return start, at(tuple(start))
+    top = at(reached[-1])
+    root = covariance_root(top.information, FLAT)
+    return reached[-1] + root @ (top.gradient @ root), top
+
+
+class HazardModel(ABC):
+    """A model for the hazard under follow-up, and the results once the censored are completed.
+
+    ``theta`` stands for its variables laid end to end: the baseline's, then ``beta``. ``scores``
+    (axis, row) are in the coordinates in which the model's own covariance, ``root``, is white.
+    """
+
+    description: str
+    measures: list[str]
+    """What `arm` estimates. The restricted mean is a share of the horizon."""
+    infinite: Any = 0
+    """The sign of each log hazard ratio that is infinite; `ratios` then gives a finite centre."""
+
+    def __init__(
+        self,
+        data: FollowUp,
+        labels: dict[str, Any],
+        theta: Array,
+        root: Array,
+        scores: Array,
+        loglik: float,
+        classical: bool,
+    ) -> None:
+        self.data = data
+        self.labels = {name: own for name, own in labels.items() if own != []}
+        self.theta = theta
+        self.loglik = loglik
+        variances, axes = np.linalg.eigh(data.sampling.covariance(lambda rows: scores[:, rows]))
+        # Where the rows can show no variance, as with few clusters, the model's own stands in.
+        shown = variances > 1e-8
+        spreads = np.sqrt(np.where(shown, variances, 1))
+        self.white_influence = axes * (shown / spreads) @ axes.T @ scores
+        self.root = root if classical else root @ (axes * spreads) @ axes.T
+        self.influence = self.root @ self.white_influence
+
+    @abstractmethod
+    def arm(self, arm: int, eta: float, errors: bool) -> Result:
+        """Estimate one arm's `measures`."""
+
+    @abstractmethod
+    def curve(self, arm: int, eta: float, times: Array, errors: bool) -> Result:
+        """Estimate the chance of the event by each of some times."""
+
+    @abstractmethod
+    def ratios(self, eta: Array, errors: bool) -> Result:
+        """Estimate the log hazard ratios, with the dropouts followed to the horizon."""
+
+    @abstractmethod
+    def by_row(self, theta: Tensor) -> Tensor:
+        """Return each person's log likelihood."""
+
+    @abstractmethod
+    def lifetimes(self, rng: np.random.Generator, theta: Array) -> Array:
+        """Draw an event time for each row."""
+
+    @abstractmethod
+    def coefficients(self, scale: str) -> pd.DataFrame:
+        """Tabulate the estimates."""
+
+    @abstractmethod
+    def refitted(self, data: FollowUp) -> Self:
+        """Return the same model of other data."""
+
+    def extremes(self, arm: int) -> Array:
+        """Return the `measures` if no dropout has the event, and if all have it at once."""
+        return np.array([self.arm(arm, eta, False)[0] for eta in (-100, 100)])
+
+    def mean_lifetimes(self) -> Result:
+        """Return what the others, and then the dropouts at eta = 0, add to each arm's mean life."""
+        return np.zeros(0), np.zeros((0, len(self.data.time)))
+
+    def coarse(self) -> Self:
+        """Return a cheaper model whose results move with eta as this one's do."""
+        return self
+
+    def remarks(self) -> list[str]:
+        """Return what a reader should know about the fit."""
+        return []
+
+    @cached_property
+    def block(self) -> "HazardEstimates":
+        """What the data say about ``theta`` in the PyMC model."""
+        return HazardEstimates(self)
+
+
+class HazardEstimates(NormalEstimates):
+    """A Student likelihood for the estimates of ``theta``, with their covariance."""
+
+    def __init__(self, model: HazardModel) -> None:
+        self.model = model
+        self.fit = model.data  # Where `Moments` looks for the sampling.
+        se = standard_errors(model.root)
+        dimensions = {"log_baseline": "piece", "beta": "beta_term"}
+        variables = []
+        start = 0
+        for name, labels in model.labels.items():
+            part = slice(start, start + len(labels)) if labels else start
+            dimension = dimensions[name] if labels else None
+            people = self.fit.sampling.people
+            variables.append(weak_variable(name, model.theta[part], se[part], people, dimension))
             start += variables[-1].size
-        self.variables = tuple(variables)
+        coords = {dimensions[name]: labels for name, labels in model.labels.items() if labels}
+        dof = np.inf if self.fit.sampling.classical else max(self.fit.sampling.dof(), 1)
+        super().__init__(tuple(variables), coords, model.theta, model.root, dof)
 
-    def risk(self, theta: Tensor, rows: Any = slice(None), shift: Tensor = 0.0) -> Tensor:
-        """Return some people's hazards relative to the baseline, times ``exp(shift)``."""
-        if self.data.names:
-            shift = shift + xp.dot(theta[..., self.split :], self.covariates[rows].T)
-        else:
-            shift = shift + np.zeros(len(self.data.time[rows]))
-        return xp.exp(xp.clip(shift, -200.0, 200.0))
+    def errors(self, values: Values) -> Tensor:
+        """Return the variables' distances from their estimates, as uncorrelated unit errors."""
+        return self._errors(values)
 
-    def _by_row(self, theta: Tensor) -> Tensor:
-        own, time, risk = theta[..., : self.split], self.data.time, self.risk(theta)
-        log_hazard = self.baseline.log_hazard(own, time) + xp.log(risk)
-        return self.data.event * log_hazard - risk * self.baseline.cumulative(own, time)
-
-    def _differentiated(self, theta: Array) -> tuple[Array, Array, Array, Array]:
-        """Return by row the baseline's score, the expected events and their slope; and a Hessian.
-
-        The slope and the Hessian are in the baseline's variables alone.
-        """
-        data, own, risk = self.data, theta[: self.split], self.risk(theta)
-        log_hazard, slope, hessian = self.baseline.derivatives(own, risk, data.time, data.event)
-        slope, expected = risk[:, None] * slope, risk * self.baseline.cumulative(own, data.time)
-        return data.event[:, None] * log_hazard - slope, expected, slope, hessian
-
-    def _slopes(self, theta: Array, curved: bool = True) -> tuple[Array, Any]:
-        """Return the log likelihood's gradient and, if ``curved``, its Hessian."""
-        (scores, expected, slope, own), x = self._differentiated(theta), self.covariates
-        gradient = np.append(scores.sum(0), (self.data.event - expected) @ x)
-        if not curved:
-            return gradient, None
-        mixed = -slope.T @ x
-        return gradient, np.block([[own, mixed], [mixed.T, -(x.T * expected) @ x]])
-
-    def _fit(self) -> tuple[Array, Array, float]:
-        """Maximise the likelihood, in coordinates where the covariates are white."""
-        count, names = len(self.data.time), self.data.names
-        design = np.column_stack([np.ones(count), self.data.covariates])
-        factor = check_rank(design, ["Intercept", *names], np.ones(count))[1:, 1:]
-        basis = linalg.block_diag(np.eye(self.split), np.linalg.inv(factor / np.sqrt(count)))
-
-        def objective(z: Array, _: Array) -> Array:
-            return self._by_row(basis @ z[0, 0]).sum()[None, None]
-
-        def derivatives(z: Array, problems: Array) -> tuple[Array, Array, Array]:
-            gradient, hessian = self._slopes(basis @ z[0])
-            height = objective(z[None], problems)[0]
-            return height, gradient[None] @ basis, basis.T @ hessian[None] @ basis
-
-        start = np.append(self.baseline.start, np.zeros(len(names)))
-        z, loglik, hessian = maximise(objective, start[None], derivatives, tolerance=1e-8, most=80)
-        if isinstance(self.baseline, Weibull) and z[0, 1] > np.log(STEEPEST_SHAPE):
-            raise InputError(
-                "The event times hardly vary, so a Weibull's shape has no finite estimate. "
-                'Use family="exponential", or fewer terms.'
-            )
-        information, axes = np.linalg.eigh(-hessian[0])
-        if information[0] < LEAST_INFORMATION:
-            flat = basis[self.split :] @ axes[:, information < LEAST_INFORMATION]
-            pull = np.abs(flat).max(1, initial=0) * self.covariates.std(0)
-            culprits = [name for name, p in zip(names, pull, strict=True) if p >= 0.05 * pull.max()]
-            raise InputError(
-                f"{listing(culprits)} separates the events from the rest, as when a group has no "
-                "events, so its hazard ratio has no finite estimate. Remove it, or merge levels."
-            )
-        root = np.linalg.qr((basis @ covariance_root(-hessian[0])).T).R.T
-        return basis @ z[0], root * np.sign(np.diag(root)), float(loglik[0])
-
-    def _reduce(self) -> None:
-        """Write the likelihood as a linear term less a sum of exponentials over distinct rows."""
-        time, event, baseline = self.data.time, self.data.event, self.baseline
-        if isinstance(baseline, Piecewise):
-            keys, exposure = self.covariates, baseline.exposure(time).T
-            own = baseline.events(time[event])
-            self._constant = 0.0
-        else:
-            assert isinstance(baseline, Weibull)
-            keys = np.column_stack([baseline.log_time(time), self.covariates])
-            exposure, own = np.ones((len(time), 1)), np.array([event.sum(), event.sum()])
-            self._constant = -np.log(time[event]).sum()
-        first, kinds = distinct_rows(keys)
-        self._keys = np.ascontiguousarray(keys[first].T)
-        self._exposure = sum_by(kinds, len(first), exposure)
-        self._own_totals, self._key_totals = own.astype(float), event @ keys
-        self.cost = len(first)
-
-    def log_likelihood(self, values: Values) -> Tensor:
-        theta = self.pack(values)
-        own, slopes = theta[..., : self.split], theta[..., self.split :]
-        linear, levels = self._constant + xp.dot(own, self._own_totals), xp.exp(own)
-        if isinstance(self.baseline, Weibull):  # Its shape is the coefficient of log time.
-            slopes, levels = xp.concatenate([levels[..., 1:], slopes], axis=-1), levels[..., :1]
-        exposure = xp.dot(xp.exp(xp.dot(slopes, self._keys)), self._exposure)
-        return linear + xp.dot(slopes, self._key_totals) - (levels * exposure).sum(-1)
-
-    def influence(self) -> Array:
-        """Return each row's share of the estimate's error."""
-        own, expected, _, _ = self._differentiated(self.estimate)
-        scores = np.hstack([own, (self.data.event - expected)[:, None] * self.covariates])
-        return scores @ (self.root @ self.root.T)
-
-    def drift(self) -> Array:
-        """Return the posterior mean less the estimate, from the likelihood's third derivatives."""
-        if self.data.event.sum() > AMPLE_EVENTS * len(self.estimate) ** 2:
-            return np.zeros(len(self.estimate))
-        # The gradient is zero at the estimate, so these add up to its second differences.
-        steps = 0.1 * np.vstack([self.root.T, -self.root.T])
-        bend = sum(self._slopes(self.estimate + step, curved=False)[0] for step in steps) / 0.1**2
-        return self.root @ (self.root.T @ bend) / 2
-
-    def solve(self, eta: Values) -> Solution:
-        return Solution(self.estimate[None], self.root[None], np.array([self.loglik]))
+    def influence(self, rows: Any) -> Array:
+        """Return the influence on `errors`."""
+        return self.model.white_influence[:, rows]
 
     def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
-        return {"time": (("time_dim_0",), self.data.time)}
+        errors = {"hazard_error": (("hazard_error_dim_0",), 0 * self.centre)}
+        return errors | {"time": (("time_dim_0",), self.fit.time)}
+
+    def observe(self, values: Values) -> None:
+        errors = self.errors(values)
+        zeros = 0 * self.centre
+        if np.isinf(self.dof):
+            pm.Normal("hazard_error", errors, 1, observed=zeros)
+        else:
+            scale = np.eye(len(zeros))
+            pm.MvStudentT("hazard_error", self.dof, mu=errors, scale=scale, observed=zeros)
+
+    def pointwise(self, values: Values) -> dict[str, Array] | None:
+        if not self.fit.sampling.independent:
+            return {}
+        return {"time": self.model.by_row(self.pack(values)) * self.fit.weights}
+
+    def replicate(self, rng: np.random.Generator, values: Values) -> dict[str, Array] | None:
+        return {"time": np.array([self._follow_up(rng, theta) for theta in self.pack(values)])}
+
+    def _follow_up(self, rng: np.random.Generator, theta: Array) -> Array:
+        return self.fit.with_lifetimes(self.model.lifetimes(rng, theta)).time
+
+
+class HazardLikelihood(HazardEstimates):
+    """A parametric model's own likelihood, for classical errors."""
+
+    conjugate = False
+
+    def __init__(self, model: HazardModel) -> None:
+        super().__init__(model)
+        self.cost = len(self.fit.time)
+
+    def log_likelihood(self, values: Values) -> Tensor:
+        return xp.dot(self.model.by_row(self.pack(values)), self.fit.weights)
+
+    def observed(self) -> dict[str, tuple[tuple[str, ...], Array]]:
+        return {"time": super().observed()["time"]}
 
     def observe(self, values: Values) -> None:
         def log_density(time: Tensor, theta: Tensor, _: Tensor) -> Tensor:
@@ -168,57 +270,6 @@ class Hazard(Block):
         def draw(theta: Array, _: Array, rng: np.random.Generator, size: Any) -> Array:
             return self._follow_up(rng, np.ravel(theta))
 
-        pm.CustomDist(
-            "time",
-            self.pack(values),
-            self.data.time,
-            logp=log_density,
-            random=draw,
-            signature="(p),(n)->(n)",
-            observed=self.data.time,
-        )
-
-    def replicate(self, rng: np.random.Generator, values: Values) -> dict[str, Array] | None:
-        return {"time": np.array([self._follow_up(rng, theta) for theta in self.pack(values)])}
-
-    def _follow_up(self, rng: np.random.Generator, theta: Array) -> Array:
-        lifetimes = self.lifetimes(rng, theta, np.arange(len(self.data.time)))
-        return np.minimum(lifetimes, self.data.censoring[0])
-
-    def pointwise(self, values: Values) -> dict[str, Array] | None:
-        return {"time": self._by_row(self.pack(values))}
-
-    def lifetimes(
-        self, rng: np.random.Generator, theta: Array, rows: Array, shift: Array | float = 0.0
-    ) -> Array:
-        """Draw event times, with the log hazard raised by ``shift`` after censoring."""
-        own, risk = theta[: self.split], self.risk(theta, rows)
-        needed = rng.exponential(size=len(rows)) / risk
-        spent = self.baseline.cumulative(own, self.data.censoring[0][rows])
-        needed = np.where(needed > spent, spent + (needed - spent) * np.exp(-shift), needed)
-        with np.errstate(over="ignore"):
-            return np.maximum(self.baseline.time_at(own, needed), 1e-12 * self.data.horizon)
-
-    def coefficients(self, scale: str) -> pd.DataFrame:
-        """Tabulate the estimates for covariates measured from zero, in the user's time units."""
-        check_choice("scale", scale, ("hazard", "time"))
-        if scale == "time" and "piece" in self.coords:
-            raise InputError('A piecewise hazard has no log-time form. Use scale="hazard".')
-        # A complex step differentiates the change of parameters exactly.
-        theta = self.estimate + 1e-20j * self.root.T
-        ratios, extra = theta[:, self.split :], {}
-        levels = theta[:, : self.split] - (ratios @ self.origin)[:, None]
-        log_shape = np.zeros((len(theta), 1))
-        if isinstance(self.baseline, Weibull):
-            log_shape = theta[:, 1:2]
-            levels = levels[:, :1] - np.exp(log_shape) * np.log(self.baseline.reference)
-            extra = {"log_shape": log_shape} if scale == "hazard" else {"log_scale": -log_shape}
-        columns = np.hstack([levels, ratios])
-        columns = columns if scale == "hazard" else -columns * np.exp(-log_shape)
-        columns = np.hstack([columns, *extra.values()])
-        pieces = [f"Intercept[{label}]" for label in self.coords.get("piece", ())]
-        index = pd.Index([*(pieces or ["Intercept"]), *self.data.names, *extra], name="term")
-        if index.has_duplicates:
-            raise InputError(f"Rename the column {listing(extra)}: the baseline has that name.")
-        se = standard_errors(1e20 * columns.imag.T)
-        return pd.DataFrame({"estimate": columns[0].real, "se": se}, index=index)
+        time = self.fit.time
+        options = {"logp": log_density, "random": draw, "signature": "(p),(n)->(n)"}
+        pm.CustomDist("time", self.pack(values), time, observed=time, **options)
