@@ -20,6 +20,7 @@ from bayes_sens._families.local.problem import LocalMisspecification
 from bayes_sens._families.measurement.problem import MeasurementError
 from bayes_sens._families.meta.problem import MetaAnalysis
 from bayes_sens._families.missing_outcome.problem import MissingOutcome
+from bayes_sens._families.own.problem import OwnModel
 from bayes_sens._families.tables.brd import BRDTable
 from bayes_sens._families.tables.incomplete import IncompleteTable
 from bayes_sens._results.comparison import compare
@@ -43,6 +44,7 @@ __all__ = [
     "MeasurementError",
     "MetaAnalysis",
     "MissingOutcome",
+    "OwnModel",
     "Problem",
     "SamplingWarning",
     "SurveyDesign",

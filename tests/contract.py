@@ -163,7 +163,7 @@ class Contract(Presentation):
                     assert lower <= posterior <= upper, name
 
     def test_the_pymc_model_derives_the_same_quantities(self, fit):
-        model, posterior = fit.model, fit.idata["posterior"]
+        model, posterior = fit.model, fit._draws
         with pytensor.config.change_flags(linker="py", cxx=""):
             derived = pytensor.function(
                 model.free_RVs, model.deterministics, mode=xp.INTERPRETED, on_unused_input="ignore"

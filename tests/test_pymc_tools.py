@@ -70,7 +70,7 @@ def test_every_tool_takes_the_model(name):
         low, high = parameter.support
         assert low <= drawn[parameter.name].min() <= drawn[parameter.name].max() <= high
 
-    idata = problem.fit(priors, 10, 1, "direct", random_seed=1).idata
+    idata = problem.fit(priors, 10, 1, "direct", random_seed=1).add_auxiliary()
     replicates = pm.sample_posterior_predictive(idata, random_seed=1, **quiet)
     log_prior = pm.stats.compute_log_prior(idata, **quiet)["log_prior"]
     for group, expected in [
@@ -90,7 +90,8 @@ def test_a_truncated_prior_has_its_own_log_density_and_draws():
     fit = problem.fit({"rho": pm.SkewNormal.dist(alpha=2, mu=0, sigma=0.8)}, 10, random_seed=1)
     reference = stats.skewnorm(2, 0, 0.8)
     below, through = reference.cdf([-1, 1])
-    found = pm.stats.compute_log_prior(fit.idata, model=fit.model, progressbar=False)["log_prior"]
+    found = pm.stats.compute_log_prior(fit.add_auxiliary(), model=fit.model, progressbar=False)
+    found = found["log_prior"]
     expected = reference.logpdf(fit.draws("rho")) - np.log(through - below)
     np.testing.assert_allclose(found["rho"], expected, atol=1e-6)
     draws = pm.draw(fit.model["rho"], 1000, random_seed=1)

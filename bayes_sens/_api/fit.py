@@ -9,12 +9,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bayes_sens._core.errors import InputError, SamplingWarning, check_choice
-from bayes_sens._core.terms import stored_name
+from bayes_sens._core.errors import (
+    InputError,
+    SamplingWarning,
+    check_choice,
+    check_count,
+    check_size,
+)
+from bayes_sens._core.terms import element_names, stored_name
 from bayes_sens._core.thresholds import check_threshold
 from bayes_sens._results import display, findings, predictive, storage
 from bayes_sens._results.archive import Archive, Record
@@ -99,6 +106,8 @@ class Fit:
         posterior = self._draws
         if name in estimands and estimands[name].term is not None:
             return posterior["coef"].isel(term=estimands[name].term, drop=True).rename(name)
+        if stored_name(name) not in posterior:
+            return _element(posterior, name)
         return posterior[stored_name(name)].rename(name)
 
     def compare(self, level: float = 0.95, *, interval: str = "auto") -> Table:
@@ -256,6 +265,42 @@ class Fit:
         """Add the group ``log_likelihood`` to `idata`, for ``az.loo``, and return `idata`."""
         return self._add_group(predictive.log_likelihood)
 
+    def add_log_prior(self) -> xr.DataTree:
+        """Add ``log_prior`` and ``log_likelihood``, for ``az.psense_summary``; return `idata`."""
+        self.add_log_likelihood()
+        return self._add_group(predictive.log_prior)
+
+    def add_auxiliary(self) -> xr.DataTree:
+        """Copy the group ``auxiliary`` into the posterior, and return `idata`.
+
+        Its variables carry the sampling error of averages over rows. PyMC's own functions, such as
+        ``pm.stats.compute_log_prior``, need them beside the other free variables of `model`.
+        """
+        if (group := self.idata.children.get("auxiliary")) is not None:
+            self.idata.children["posterior"].update(group.to_dataset())
+        return self.idata
+
+    def imputations(self, m: int = 20) -> list[Any]:
+        """Fill in the missing values of the data frame, once for each of some posterior draws.
+
+        Parameters
+        ----------
+        m : int
+            The number of copies. Analyse each, and combine the results by Rubin's rules.
+
+        Returns
+        -------
+        list of DataFrame
+            Of the kind that was given. A row that counts several people with something missing is
+            split. An outcome such as ``log(wage)`` gets a new column of that name.
+        """
+        posterior = self._live("The data frame")
+        count = len(posterior.estimands)
+        check_size("posterior draws", check_count("m", m), count, "Fit with more draws.")
+        rows = np.arange(m) * count // m
+        draws = [{name: v[row] for name, v in posterior.values.items()} for row in rows]
+        return list(self.problem._imputed(draws, posterior.rng("imputations")))
+
     def add_posterior_predictive(self) -> xr.DataTree:
         """Add replicates of the observed data to `idata`, and return `idata`."""
         return self._add_group(predictive.posterior_predictive)
@@ -270,6 +315,17 @@ class Fit:
 
     def _repr_html_(self) -> str:
         return display.as_html(self._outline, self.priors, {"Sampling": self._record.sampling})
+
+
+def _element(posterior: xr.Dataset, name: str) -> xr.DataArray:
+    """Find an element of a vector by its name, as in ``"beta[age]"``."""
+    stored = stored_name(name)
+    variable = max((k for k in map(str, posterior) if stored.startswith(f"{k}[")), key=len)
+    x = posterior[variable]
+    labels = [x[dim].values for dim in x.dims[2:]]
+    names = [stored_name(k) for k in element_names(variable, labels)]
+    at = np.unravel_index(names.index(stored), x.shape[2:])
+    return x.isel(dict(zip(x.dims[2:], at, strict=True)), drop=True).rename(name)
 
 
 def load(path: str | PathLike[str]) -> Fit:

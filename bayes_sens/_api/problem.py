@@ -1,8 +1,9 @@
 """The calls that every problem offers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import prod
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,11 @@ from bayes_sens._core.thresholds import tipping_value
 from bayes_sens._estimation.family import Family
 from bayes_sens._inference import arguments
 from bayes_sens._inference.columns import result_columns
+from bayes_sens._inference.complete_model import build_complete_model
 from bayes_sens._inference.fixed_limits import read_priors
 from bayes_sens._inference.model import build_model
 from bayes_sens._inference.prior_set import Priors, PriorSet
-from bayes_sens._numerics.tipping import crossings, nearest, origin
+from bayes_sens._numerics.tipping import Curves, crossings, nearest, origin
 from bayes_sens._results import display
 from bayes_sens._results.bounds_table import bounds_table
 from bayes_sens._results.posterior import Posterior
@@ -183,7 +185,6 @@ class Problem:
         held = arguments.held_values(self.parameters, at or {}, varied=[parameter])
         arguments.check_effective(self.parameters, [parameter], held)
         moved = self.parameters[parameter]
-        start = origin(moved)
 
         def curves(path: Array) -> Array:
             eta = {k: np.full(len(path), self.parameters[k].stand_in(v)) for k, v in held.items()}
@@ -192,7 +193,7 @@ class Problem:
                 ..., column
             ]
 
-        found = nearest(crossings(lambda path: curves(path) - value, moved, start), start)
+        found = self._tipping(lambda path: curves(path) - value, moved)
         return pd.Series(found, index=["estimate", "interval"], name=parameter)
 
     def model(self, priors: Priors | None = None) -> pm.Model:
@@ -209,6 +210,21 @@ class Problem:
             The priors and the likelihood, with the estimands as deterministic variables.
         """
         return build_model(self._family, self._prior_set(priors))
+
+    def complete_model(self, priors: Priors | None = None) -> pm.Model:
+        """Build the model as a textbook would write it, with the unobserved data in it.
+
+        Parameters
+        ----------
+        priors : mapping
+            As for `fit`.
+
+        Returns
+        -------
+        pymc.Model
+            The complete data, the mechanism that hides or distorts them, and the estimands.
+        """
+        return build_complete_model(self._family, self._prior_set(priors))
 
     def fit(
         self,
@@ -263,6 +279,16 @@ class Problem:
 
     def _prior_set(self, priors: Priors | None) -> PriorSet:
         return read_priors(self._family, priors)
+
+    def _imputed(self, draws: list[Values], rng: np.random.Generator) -> Iterator[Any]:
+        """Complete the user's frame once for each posterior draw."""
+        raise InputError(
+            f"{type(self).__name__} has no missing values in a data frame to fill in. Any other "
+            "unobserved values are variables of complete_model()."
+        )
+
+    def _tipping(self, curves: Curves, moved: Parameter) -> Array:
+        return nearest(crossings(curves, moved, origin(moved)), origin(moved))
 
     def _columns(self, eta: Values, level: float, interval: str) -> dict[str, Array]:
         return result_columns(self._family, eta, level, interval)

@@ -78,6 +78,8 @@ def calibrate(
     """
     if not isinstance(problem, Problem):
         raise InputError(f"Give a problem, not a {type(problem).__name__}. A fit has fit.problem.")
+    if np.isinf(problem._family.rows):
+        raise InputError("A model of your own has no rows to simulate, so it cannot be calibrated.")
     arguments.check_interval(level, interval)
     check_choice("sampler", sampler, ("auto", "direct", "nuts"))
     check_count("draws", draws, least=10)

@@ -1,7 +1,8 @@
 """The records in which a family describes itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ REAL = (-np.inf, np.inf)
 POSITIVE = (0.0, np.inf)
 UNIT = (0.0, 1.0)
 CORRELATION = (-1.0, 1.0)
+CREDIBLE = "credible interval"
 FAR = 1e8  # The default reach, in multiples of a parameter's scale.
 LOG_REACH = 50.0  # A log ratio at which odds or a hazard are as good as zero or infinite.
 
@@ -148,6 +150,8 @@ class Outline:
     parameters: dict[str, Parameter]
     estimands: dict[str, Estimand]
     remarks: tuple[str, ...] = ()
+    interval: str = "confidence interval"
+    """What an interval at fixed values of the parameters is."""
 
 
 @dataclass(frozen=True)
@@ -194,6 +198,11 @@ def left_at_null(parameters: Mapping[str, Parameter], named: Collection[str]) ->
     """Return the elective parameters of the biases that a user has passed over for another."""
     sources = {parameters[name].source for name in named if name in parameters}
     return [k for k, p in parameters.items() if p.elective and sources and p.source not in sources]
+
+
+def element_names(name: str, labels: Iterable[Iterable[Any]]) -> list[str]:
+    """Name each element of a variable as ArviZ would, from the labels along its axes."""
+    return [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*labels)]
 
 
 def stored_name(name: str) -> str:

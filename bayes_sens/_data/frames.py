@@ -124,6 +124,19 @@ class Frame:
         frame._read = {}
         return frame
 
+    def snapshot(self) -> Self:
+        """Return a view to keep: it holds no column that was read, and ignores new ones."""
+        frame = self.subset(np.ones(len(self), dtype=bool))
+        data = self._data
+        frame._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data.clone()
+        return frame
+
+    def native(self, rows: Array) -> Any:
+        """Return a copy of some rows, as a pandas or a narwhals frame."""
+        if isinstance(self._data, pd.DataFrame):
+            return self._data.iloc[self._positions[rows]].copy()
+        return self._data[self._positions[rows]]
+
     def _blank(self, rows: Array, position: int) -> Array:
         """Mark the blanks among some rows of any column, even one of lists or of a shared name."""
         if isinstance(self._data, pd.DataFrame):

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayes_sens._core.arrays import Array
 from bayes_sens._core.errors import InputError, check_choice
+from bayes_sens._data.completing import Outcomes
 from bayes_sens._data.formulas import Design, lacks_covariates, read_design, read_outcome
 from bayes_sens._data.frames import Frame
 from bayes_sens._data.survey import SurveyDesign, read_sampling
@@ -41,6 +42,7 @@ class SampleReader:
         check_choice("family", family, RESPONSES)
         self.frame = frame
         self._formula = formula
+        self._weights = weights
         self._response = RESPONSES[family]
         self._sampling, self._counts, self.kept = read_sampling(
             frame, weights, cluster, design, errors
@@ -65,6 +67,11 @@ class SampleReader:
     def design(self, formula: str | None = None, **options: Any) -> Design:
         """Build the design of the formula's right side, or another's, on every row of the frame."""
         return read_design(self.frame, formula or self._formula, weights=self._counts, **options)
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """What is needed to put outcomes back in the frame."""
+        return Outcomes(self.frame.snapshot(), self.kept, self._weights)
 
     def where_observed(self, formula: str, argument: str) -> tuple[Sample, bool]:
         """Return the rows with a design that is needed only where the outcome is observed.

@@ -22,6 +22,8 @@ class Variable:
     name: str
     prior: Prior
     dimension: str | None = None
+    auxiliary: bool = False
+    """Whether it only carries sampling error, and means nothing to a reader."""
 
     @property
     def size(self) -> int:
@@ -186,7 +188,7 @@ class Noise(Block):
         self.name = name
         self.size = size
         prior = WeakNormal(np.zeros(size), 1.0) if np.isinf(dof) else UnitStudent(size, dof)
-        self.variables = (Variable(name, prior, f"{name}_axis"),)
+        self.variables = (Variable(name, prior, f"{name}_axis", auxiliary=True),)
         self.coords = {f"{name}_axis": range(size)}
 
     def solve(self, eta: Values) -> Solution:

@@ -30,6 +30,8 @@ class Family:
 
     dof: Any = np.inf
     """The degrees of freedom of the confidence limits, for all estimands or for each."""
+    interval_name = Outline.interval
+    """What `limits` gives."""
     may_not_exist = False
     """Whether the estimator solves equations, and gives NaN where no complete data fit."""
     diverges_at_limits = True
@@ -149,6 +151,17 @@ class Family:
         """Return the numbers behind the family's own plots, which a saved fit keeps."""
         return None
 
+    def complete(self, values: Values) -> Values:
+        """Declare the complete data, and what hides them, in the open model; return estimands.
+
+        ``values`` holds the sensitivity parameters, and the variables of `kept_blocks`.
+        """
+        raise InputError(f"{self.title} has no complete-data model.")
+
+    def kept_blocks(self) -> Sequence[Block]:
+        """Return the blocks whose variables mean the same in the complete-data model."""
+        return ()
+
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         """Simulate complete data and hide part. Return their family, and the true estimands."""
         raise InputError(f"{self.title} cannot simulate data.")
@@ -200,7 +213,7 @@ class Family:
     def outline(self) -> Outline:
         """All that can be said without the data."""
         parts = (self.title, self.assumption, self.facts, self.parameters, self.estimands)
-        return Outline(*parts, tuple(self.remarks()))
+        return Outline(*parts, tuple(self.remarks()), self.interval_name)
 
     def remembered(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return a costly result, computed once for each set of arguments."""

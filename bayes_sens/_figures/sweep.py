@@ -105,7 +105,7 @@ def sweep(
     estimate, lower, upper = shown(values, chosen.ratio)
     colour = COLOURS["bounds"]
     ax.plot(x, estimate, color=colour, lw=2, label="Estimate")
-    band = f"{level_text(level)} confidence interval"
+    band = f"{level_text(level)} {reader.outline.interval}"
     lower, upper = np.clip([lower, upper], *limits)  # An open end reaches the frame.
     ax.fill_between(x, lower, upper, color=colour, alpha=0.18, lw=0, label=band)
     usual = shown(curves(np.array([centre]))[0], chosen.ratio)

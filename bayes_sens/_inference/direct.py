@@ -159,14 +159,14 @@ class BlockSampler:
         kept = (slice(None), slice(WARM_UP * self._thin, None, self._thin))
         chosen = states.reshape(chains, length)[kept]
         achieved = efficiency(log_weights)
-        pareto_k = _pareto_k(log_weights) if achieved < 0.9 else np.nan
+        tail_index = pareto_k(log_weights) if achieved < 0.9 else np.nan
         # A large k matters only if some proposal really does carry much of the weight.
-        heavy = pareto_k > MOST_PARETO_K and _largest_share(log_weights) > MOST_WEIGHT
+        heavy = tail_index > MOST_PARETO_K and _largest_share(log_weights) > MOST_WEIGHT
         return Sample(
             {name: v[chosen] for name, v in values.items()},
             stats={"accepted": moved[kept]},
             acceptance=float(moved.mean()),
-            pareto_k=pareto_k,
+            pareto_k=tail_index,
             poor=bool(heavy or achieved < LEAST_EFFICIENCY),
         )
 
@@ -176,7 +176,8 @@ def _largest_share(log_weights: Array) -> float:
     return float(min(len(log_weights) / 4000, 1) / np.exp(log_weights - log_weights.max()).sum())
 
 
-def _pareto_k(log_weights: Array) -> float:
+def pareto_k(log_weights: Array) -> float:
+    """Return the shape of the upper tail of some importance weights."""
     from arviz_stats.base.array import array_stats
 
     # ArviZ negates its input.

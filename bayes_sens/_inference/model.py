@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.transforms import Transform
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.traversal import ancestors
 
@@ -21,75 +20,46 @@ from bayes_sens._inference.prior_set import Entry, PriorSet
 from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._priors.priors import Fixed, WeakNormal
 from bayes_sens._priors.pymc_internals import family_name
-from bayes_sens._priors.variables import Between, declare_between
-
-
-class Whitening(Transform):
-    """Lets NUTS move in standard errors from the estimate, whatever the data's units."""
-
-    name = "whitened"
-
-    def __init__(self, centre: Array, root: Array) -> None:
-        self.centre = centre
-        self.scalar = centre.ndim == 0
-        self.root = np.linalg.qr(root.T, mode="r").T
-        self.ndim_supp = centre.ndim
-
-    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
-        if self.scalar:
-            return (value - self.centre) / self.root.item()
-        return (value - self.centre) @ np.linalg.inv(self.root).T
-
-    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
-        return self.centre + (value * self.root.item() if self.scalar else value @ self.root.T)
-
-    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
-        zero = pt.zeros_like(value if self.scalar else value[..., 0])
-        return zero + np.log(np.abs(np.diag(self.root))).sum()
+from bayes_sens._priors.variables import Between, Whitening, declare_between
 
 
 @using_pytensor()
 def build_model(family: Family, priors: PriorSet) -> pm.Model:
     """Declare the identified variables, the sensitivity parameters, the data and the estimands."""
     with pm.Model(coords=family.coords, model=None) as model:
-        declarer = _Declarer(family, priors)
+        declarer = Declarer(family, priors)
         values: Values = {}
         for block in family.blocks:
             values |= declarer.variables(block)
         identified = family.prepare(values)
-        limits = family.allowed(identified)
-        eta: Values = {}
-        for entry in priors.covering(family.parameters):
-            eta |= declarer.parameters(entry, values | eta, limits)
-        for name, (low, high) in limits.items():
-            # It matters once the parameter is fixed, here or by pm.do.
-            _require(f"{stored_name(name)}_allowed", (eta[name] >= low) & (eta[name] <= high))
+        eta = declarer.sensitivity(values, family.allowed(identified))
         for block in family.blocks:
             block.observe(values | eta)
         if (feasible := family.feasible(identified | eta)) is not True:
-            _require("jointly_allowed", feasible)
+            require("jointly_allowed", feasible)
         derived = {name: v for name, v in identified.items() if name not in values}
         derived |= family.quantities(identified | eta)
         if family.may_not_exist:
             # A yes or no has no gradient; saying so spares PyTensor one through the solver.
             first = disconnected_grad(family.stack(derived)[0])
-            _require("solvable", ~xp.as_array(pt.isnan(first)))
+            require("solvable", ~xp.as_array(pt.isnan(first)))
         for name, quantity in derived.items():
             pm.Deterministic(stored_name(name), pt.as_tensor(quantity), dims=family.dims.get(name))
     return model
 
 
-def _require(name: str, condition: Tensor) -> None:
+def require(name: str, condition: Tensor) -> None:
+    """Give no density to the points of the model in context that break a condition."""
     pm.Potential(name, xp.where(pt.as_tensor(condition), 0.0, -np.inf))
 
 
-class _Declarer:
+class Declarer:
     """Adds priors to the model in context, so that their starts and their draws are allowed."""
 
-    def __init__(self, family: Family, priors: PriorSet) -> None:
+    def __init__(self, family: Family, priors: PriorSet, limited: bool = True) -> None:
         self._family = family
         self._priors = priors
-        self._bound = self._in_conditions()
+        self._bound = self._in_conditions() if limited else set()
 
     def _in_conditions(self) -> set[str]:
         """Name the variables and the parameters that decide whether a point is allowed."""
@@ -138,7 +108,17 @@ class _Declarer:
                 values[variable.name] = prior.declare(variable.name, **options)
         return values
 
-    def parameters(self, entry: Entry, earlier: Values, limits: dict[str, tuple]) -> Values:
+    def sensitivity(self, values: Values, limits: dict[str, tuple]) -> Values:
+        """Declare every sensitivity parameter, within the limits that some variables set."""
+        eta: Values = {}
+        for entry in self._priors.covering(self._family.parameters):
+            eta |= self._parameters(entry, values | eta, limits)
+        for name, (low, high) in limits.items():
+            # It matters once the parameter is fixed, here or by pm.do.
+            require(f"{stored_name(name)}_allowed", (eta[name] >= low) & (eta[name] <= high))
+        return eta
+
+    def _parameters(self, entry: Entry, earlier: Values, limits: dict[str, tuple]) -> Values:
         """Declare the sensitivity parameters of one prior."""
         prior = entry.prior
         joint = len(entry.names) > 1

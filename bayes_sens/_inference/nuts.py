@@ -4,7 +4,9 @@ import warnings
 
 import numpy as np
 import pymc as pm
+import xarray as xr
 
+from bayes_sens._core.arrays import Values
 from bayes_sens._inference.direct import Sample
 from bayes_sens._inference.prior_set import PriorSet
 from bayes_sens._priors.interpreter import using_pytensor
@@ -45,5 +47,10 @@ def sample_by_nuts(
         else:
             x = np.asarray(trace["posterior"][entry.variable])
         values |= entry.split(x)
-    stats = {str(k): v.values for k, v in trace["sample_stats"].data_vars.items() if v.ndim == 2}
-    return Sample(values, "nuts", stats, acceptance=np.nan, allowed_mass=np.nan)
+    return Sample(values, "nuts", sample_stats(trace), acceptance=np.nan, allowed_mass=np.nan)
+
+
+def sample_stats(trace: xr.DataTree) -> Values:
+    """Return the numbers that a sampler recorded for each draw."""
+    stats = trace.children.get("sample_stats", xr.DataTree()).data_vars
+    return {str(k): v.values for k, v in stats.items() if v.ndim == 2 and v.dtype.kind in "biuf"}

@@ -74,6 +74,8 @@ class PriorSet:
         }
 
     def _read(self, names: tuple[str, ...], given: Any, variables: dict[str, Variable]) -> Prior:
+        if isinstance(given, Prior):
+            return given
         if names[0] in variables:
             default = variables[names[0]].prior
             return as_prior(names[0], given, default.shape, (default.low, default.high))

@@ -13,6 +13,30 @@ from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor
 
 
+class Whitening(Transform):
+    """Lets NUTS move in standard errors from the estimate, whatever the data's units."""
+
+    name = "whitened"
+
+    def __init__(self, centre: Array, root: Array) -> None:
+        self.centre = centre
+        self.scalar = centre.ndim == 0
+        self.root = np.linalg.qr(root.T, mode="r").T
+        self.ndim_supp = centre.ndim
+
+    def forward(self, value: Tensor, *inputs: Any) -> Tensor:
+        if self.scalar:
+            return (value - self.centre) / self.root.item()
+        return (value - self.centre) @ np.linalg.inv(self.root).T
+
+    def backward(self, value: Tensor, *inputs: Any) -> Tensor:
+        return self.centre + (value * self.root.item() if self.scalar else value @ self.root.T)
+
+    def log_jac_det(self, value: Tensor, *inputs: Any) -> Tensor:
+        zero = pt.zeros_like(value if self.scalar else value[..., 0])
+        return zero + np.log(np.abs(np.diag(self.root))).sum()
+
+
 class Between(Transform):
     """The logit of the share of the way between two limits, or the log of the distance from one.
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bayes_sens._core.terms import CREDIBLE
 from bayes_sens._results.reader import Reader
 from bayes_sens._results.tipping_text import TippingText
 from bayes_sens._results.wording import (
@@ -48,6 +49,9 @@ class Explanation:
         self.scale = Scale.of(self.estimand, *self._ends("ignorable"), self.value)
         self.informed = [k for k in reader.varying if k in reader.summary.attrs["informed"]]
         self.screened = bool(set(reader.movable) & set(reader.summary.attrs["informed"]))
+        # In a user's own model no test screens the values, and the data may well identify them.
+        self.is_own = reader.outline.interval == CREDIBLE
+        self.screened &= not self.is_own
         self.given = {k: v for k, v in self.fit.priors.items() if not v.endswith("(default)")}
 
     def paragraphs(self) -> list[str]:
@@ -73,7 +77,7 @@ class Explanation:
         subject = f"{self.name} ({meaning})"
         found = f"puts {subject} at {self.scale(self.usual)}"
         found = f"gives no estimate of {subject}" if np.isnan(self.usual) else found
-        interval = f"a {self.level} confidence interval of {self._between('ignorable')}"
+        interval = f"a {self.level} {self.reader.outline.interval} of {self._between('ignorable')}"
         interval = "no interval" if np.isnan(self._ends("ignorable")).all() else interval
         return (
             f"The usual analysis {found}, with {interval}. The assumption in question: "
@@ -176,6 +180,8 @@ class Explanation:
             f"Not knowing {listed(self.reader.varying)} accounts for {percent(share)} of the "
             "posterior variance"
         )
+        if self.informed and self.is_own:
+            return [f"{said}. In this model the data bear on {listed(self.informed)} too."]
         if not self.informed:
             return [f"{said}; more data of the same kind would not remove that part."]
         return [

@@ -52,6 +52,8 @@ class Posterior:
         self.priors = priors
         self.progressbar = progressbar
         self.seed = seed(random_seed)
+        self.is_separable = not family.informed
+        """Whether the parameters of one draw can be paired with the `identified` of another."""
         self.concerns: list[str] = []
         self.findings: dict[str, Any] = {}
         with progress_shown(progressbar):
@@ -101,6 +103,12 @@ class Posterior:
         """The draws that the map needs besides the sensitivity parameters."""
         names = self.family.prepare(self.family.fitted)
         return {name: self.values[name] for name in names}
+
+    def under(self, priors: PriorSet, rng: np.random.Generator) -> Array | None:
+        """Return draws of the estimands under other priors, if they can be made quickly."""
+        sample = sample_directly(self.family, priors, 2, 1000, rng)
+        flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
+        return None if sample.poor else self.family.stack(flat)
 
     @property
     def watched(self) -> Values:
@@ -156,22 +164,32 @@ class Posterior:
         labels = {dim: np.asarray(v) for dim, v in coords.items() if dim in used}
         return xr.Dataset(variables, labels, attrs={"inference_library": "bayes_sens"})
 
-    def tree(self) -> xr.DataTree:
-        """Assemble the ArviZ groups."""
-        posterior = self.dataset(self.values, self.shape[0])
-        stats = {"diverging": np.zeros(self.shape, dtype=bool)} | self.sample.stats
+    def observed_data(self) -> xr.Dataset:
+        """Label what the likelihood observes."""
         observed: dict[str, Any] = {}
         for block in self.family.blocks:
             observed |= block.observed()
         used = {dim for dims, _ in observed.values() for dim in dims}
         coords = {k: np.asarray(v) for k, v in self.family.coords.items() if k in used}
+        return xr.Dataset(observed, coords)
+
+    def tree(self) -> xr.DataTree:
+        """Assemble the ArviZ groups."""
+        posterior = self.dataset(self.values, self.shape[0])
+        stats = {"diverging": np.zeros(self.shape, dtype=bool)} | self.sample.stats
+        auxiliary = [v.name for v in self.family.variables if v.auxiliary]
+        axes = [v.dimension for v in self.family.variables if v.auxiliary and v.dimension]
+
+        def readable(draws: xr.Dataset) -> xr.Dataset:
+            return draws.drop_vars([*auxiliary, *axes])
+
         groups = {
-            "posterior": posterior.assign_attrs(sampler=self.sample.sampler),
-            "prior": self.dataset(self.prior_values, 1),
+            "posterior": readable(posterior).assign_attrs(sampler=self.sample.sampler),
+            "prior": readable(self.dataset(self.prior_values, 1)),
             "sample_stats": xr.Dataset(
                 {name: (("chain", "draw"), v) for name, v in stats.items()},
                 coords={dim: posterior[dim].values for dim in ("chain", "draw")},
             ),
-            "observed_data": xr.Dataset(observed, coords),
-        }
+            "observed_data": self.observed_data(),
+        } | ({"auxiliary": posterior[auxiliary]} if auxiliary else {})
         return xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})

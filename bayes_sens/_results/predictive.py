@@ -1,6 +1,7 @@
-"""The log likelihood and the posterior predictive, which a fit adds on request."""
+"""The log densities and the posterior predictive, which a fit adds on request."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayes_sens._core.arrays import Values
 from bayes_sens._core.errors import InputError, check_size
 from bayes_sens._estimation.blocks import Block
 from bayes_sens._priors.interpreter import using_pytensor
+from bayes_sens._priors.priors import Fixed
 from bayes_sens._results.posterior import Posterior
 
 MOST_VALUES = 100_000_000  # Draws times observations.
@@ -26,6 +28,22 @@ def log_likelihood(posterior: Posterior) -> xr.Dataset:
         return block.pointwise(values) or _evaluate(posterior, block, values)
 
     return _group(posterior, of_block, "has no log likelihood for az.loo")
+
+
+def log_prior(posterior: Posterior) -> xr.Dataset:
+    """Return the log density, up to a constant, of each prior that has one."""
+    auxiliary = {v.name for v in posterior.family.variables if v.auxiliary}
+    variables = {}
+    for entry in posterior.priors.covering(posterior.priors.entries.keys() - auxiliary):
+        if not isinstance(entry.prior, Fixed):
+            with suppress(InputError):
+                entry.prior.require_density("")
+                density = entry.prior.log_density(entry.join(posterior.values))
+                variables[entry.variable] = (("chain", "draw"), density.reshape(posterior.shape))
+    chains, draws = posterior.shape
+    return xr.Dataset(
+        dict(sorted(variables.items())), {"chain": range(chains), "draw": range(draws)}
+    )
 
 
 def posterior_predictive(posterior: Posterior) -> xr.Dataset:

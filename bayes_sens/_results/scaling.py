@@ -13,7 +13,6 @@ from bayes_sens._core.errors import InputError
 from bayes_sens._core.progress import progress
 from bayes_sens._core.terms import Parameter
 from bayes_sens._inference.arguments import check_interval
-from bayes_sens._inference.direct import sample_directly
 from bayes_sens._inference.prior_set import Entry, PriorSet
 from bayes_sens._priors.priors import Fixed, Prior
 from bayes_sens._results.centres import centres
@@ -85,7 +84,7 @@ def by_prior_scale(posterior: Posterior, scales: list[float] | None, level: floa
     """
     check_interval(level, "auto")
     family = posterior.family
-    entangled = bool(family.informed) or family.restricted
+    entangled = not posterior.is_separable or family.restricted
     if scales is None:
         count = 9 if family.cost > COSTLY else 17
         scales = [0, 0.25, 0.5, 1, 1.5, 2] if entangled else np.linspace(0, 2, count).tolist()
@@ -109,9 +108,7 @@ def _draws(posterior: Posterior, factor: float, entangled: bool) -> Array | None
     if factor == 1:
         return posterior.estimands
     if entangled:
-        sample = sample_directly(family, stretched(posterior.priors, factor), 2, 1000, rng)
-        flat = {name: v.reshape(-1, *v.shape[2:]) for name, v in sample.values.items()}
-        return None if sample.poor else family.stack(flat)
+        return posterior.under(stretched(posterior.priors, factor), rng)
     # The identified draws do not depend on this prior, so only the parameters' draws move.
     eta = {name: posterior.values[name] for name in family.parameters}
     inside = np.ones(len(posterior.estimands), dtype=bool)

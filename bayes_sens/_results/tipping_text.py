@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bayes_sens._core.arrays import Array
-from bayes_sens._core.terms import Estimand
+from bayes_sens._core.terms import CREDIBLE, Estimand
 from bayes_sens._numerics.tipping import origin
 from bayes_sens._results import profiles
 from bayes_sens._results.reader import Reader, is_flat
@@ -126,7 +126,11 @@ class TippingText:
         start, lower, upper = curves(np.array([origin(parameter)]))[:, 0].tolist()
         alone = " alone" * (len(reader.movable) > 1)
         others = f", with {settings(held, reader.parameters)}," if held else alone
-        subject = f"Moving {name}{others}"
+        is_cut = reader.outline.interval == CREDIBLE and name in self.informed
+        limit = f" by up to {parameter.reach:.3g}" * bool(
+            is_cut and np.isinf(parameter.range).any()
+        )
+        subject = f"Moving {name}{limit}{others}"
         includes = lower <= value <= upper
         said = []
         moved_off = abs(start - float(self.usual)) > 0.01 * (upper - lower)
@@ -138,7 +142,7 @@ class TippingText:
         if is_flat(nearby):
             return [*said, f"{subject} has no effect on {self.estimand.name}."]
         if np.isnan([estimate, interval]).all():
-            return [*said, f"{subject} never brings the confidence interval to {target}."]
+            return [*said, f"{subject} never brings the {reader.outline.interval} to {target}."]
         reached = f"the estimate to {target}"
         if np.isnan(estimate).all():
             last = f"never brings {reached}"
@@ -146,7 +150,7 @@ class TippingText:
             last = f"brings {reached} {self._at(name, estimate)}"
         if includes or np.isnan(interval).all():
             return [*said, f"{subject} {last}."]
-        first = f"brings the confidence interval to {target} {self._at(name, interval)}"
+        first = f"brings the {reader.outline.interval} to {target} {self._at(name, interval)}"
         link = "but" if np.isnan(estimate).all() else "and"
         return [*said, f"{subject} {first}, {link} {last}."]
 

@@ -16,12 +16,11 @@ if TYPE_CHECKING:
 
 def split_variance(posterior: Posterior) -> tuple[Array, Array]:
     """Return E Var(estimand | parameters) and Var E(estimand | parameters)."""
-    family = posterior.family
     varying = posterior.priors.varying
     total = posterior.estimands.var(0)
     if not varying:
         return total, np.zeros_like(total)
-    if family.informed:
+    if not posterior.is_separable:
         explained = explained_variance(posterior, varying)
         return total - explained, explained
     within, between = _by_swapping(posterior)

@@ -34,6 +34,7 @@ from bayes_sens._estimation.regression import Regression
 from bayes_sens._estimation.responses import GAUSSIAN, Binomial, Poisson, Response
 from bayes_sens._estimation.sample import Sample
 from bayes_sens._estimation.sampling import Sampling
+from bayes_sens._families.confounder.complete import declare, declare_summary
 from bayes_sens._families.confounder.latent import NODES, Flattening
 
 MOST_KEPT_COEFFICIENTS = 30  # With more, a linear model's covariates are integrated out.
@@ -166,6 +167,12 @@ class Published(Confounded):
         facts = {"Residual degrees of freedom": f"{dof:,g}"}
         super().__init__(blocks, GAUSSIAN, "the treatment", facts, dof + 2)
 
+    def complete(self, values: Values) -> Values:
+        return declare_summary(self.blocks, values)
+
+    def kept_blocks(self) -> Sequence[Block]:
+        return self.blocks
+
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         zeros = np.zeros(rows)
         matrix = np.column_stack([zeros + 1, zeros])
@@ -225,6 +232,9 @@ class Observed(Confounded):
             powers = self._flattening.powers(values["beta"], errors[..., 1:])
             statistics |= {f"power {k}": powers[..., k - 1 : k] for k in range(1, len(NODES))}
         return statistics
+
+    def complete(self, values: Values) -> Values:
+        return declare(self.fit, self.column, values)
 
     def remarks(self) -> list[str]:
         sample = self.fit.sample

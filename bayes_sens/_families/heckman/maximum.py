@@ -1,5 +1,6 @@
 """Maximum likelihood in the Heckman model, with model-based or sandwich errors."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,7 @@ class RobustSelection(Block):
     def __init__(self, model: Selection, steps: Steps, of_centre: Array) -> None:
         self.model = model
         noise = weak_variable("sampling_noise", [0.0], 1.0, model.total, "sampling_noise_axis")
+        noise = replace(noise, auxiliary=True)
         self.variables = (*model.variables, noise)
         self.coords = model.coords | {"sampling_noise_axis": [0]}
         self._steps = steps

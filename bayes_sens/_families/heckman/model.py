@@ -25,6 +25,7 @@ from bayes_sens._core.errors import InputError
 from bayes_sens._core.terms import CORRELATION, Estimand, Parameter, Point
 from bayes_sens._estimation.family import Family
 from bayes_sens._families.heckman.checks import likelihood_remarks, spread_remarks
+from bayes_sens._families.heckman.complete import declare
 from bayes_sens._families.heckman.likelihood import FARTHEST, MOST_RHO
 from bayes_sens._families.heckman.maximum import MaximumLikelihood
 from bayes_sens._families.heckman.moments import ConstantSpread, VaryingSpread
@@ -137,6 +138,9 @@ class SelectionModel(Family):
         rho = np.tanh(np.linspace(-FARTHEST, FARTHEST, 401))
         loglik = self.likelihood.model.rough_profile(rho) / self.likelihood.design_effect
         return xr.Dataset({"profile_loglik": ("rho", loglik)}, coords={"rho": rho})
+
+    def complete(self, values: Values) -> Values:
+        return declare(self.steps, values["rho"])
 
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         steps = self.steps

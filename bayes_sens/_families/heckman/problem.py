@@ -1,6 +1,7 @@
 """Heckman's model of an outcome that is observed only for those who are selected."""
 
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +11,13 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bayes_sens._api.fit import Fit
-from bayes_sens._core.arrays import Array
+from bayes_sens._core.arrays import Array, Values
 from bayes_sens._core.errors import InputError, check_choice
 from bayes_sens._data.formulas import read_frame
 from bayes_sens._data.samples import SampleReader
 from bayes_sens._data.survey import SurveyDesign
 from bayes_sens._families.heckman.checks import posterior_warning
-from bayes_sens._families.heckman.likelihood import FARTHEST, Selection, stretched
+from bayes_sens._families.heckman.likelihood import FARTHEST, Selection, draw_observed, stretched
 from bayes_sens._families.heckman.model import SelectionModel
 from bayes_sens._families.heckman.steps import Steps
 from bayes_sens._families.heckman.two_step import TwoStep, two_step
@@ -102,6 +103,7 @@ class Heckman(StudyProblem):
             spread, covered = reader.where_observed(sd, "sd")
             covers_all &= covered
             outcome.facts["Log SD"] = sd
+        self._outcomes = reader.outcomes
         super().__init__(SelectionModel(Steps(outcome, probit, spread, covers_all), method))
 
     @property
@@ -242,6 +244,21 @@ class Heckman(StudyProblem):
             ):
                 warnings.warn(message, stacklevel=2)
         return fit
+
+    def _imputed(self, draws: list[Values], rng: np.random.Generator) -> Iterator[Any]:
+        steps = self._family.steps
+        sample = steps.outcome
+        if not steps.covers_all:
+            raise InputError("Imputing needs every covariate of those who are not selected.")
+        rows = self._outcomes.people(sample)
+        missing = rows[~sample.seen[rows]]
+        for values in draws:
+            index = steps.selection.matrix @ values["psi"] if "psi" in values else steps.index
+            mean = sample.matrix[missing] @ values["coef"]
+            log_sigma = np.log(self._family.method.row_sigmas(values)[missing])
+            # Not being selected is being selected by the opposite index and error.
+            drawn = draw_observed(rng, mean, log_sigma, -index[missing], -values["rho"])
+            yield self._outcomes.filled(sample, rows, drawn)
 
     @property
     def _likelihood(self) -> Selection:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from bayes_sens._core.arrays import Array
 from bayes_sens._core.errors import InputError, check_choice, check_size
-from bayes_sens._families.local.graphs import UNCOMPILED
+from bayes_sens._inference.graphs import UNCOMPILED
 from bayes_sens._priors.variables import central
 
 STEP = 1e-3  # Of the central differences, in posterior SDs.

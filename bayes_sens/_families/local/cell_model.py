@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError, check_choice, listing
 from bayes_sens._families.local.cells import Cells
-from bayes_sens._families.local.graphs import Densities, elements, interpret, plain
+from bayes_sens._inference.graphs import Densities, elements, interpret, plain
 from bayes_sens._numerics.newton import covariance_root, maximise
 from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._theory.checks import inverse, numbers, spectrum

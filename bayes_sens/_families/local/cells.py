@@ -9,7 +9,7 @@ import numpy as np
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError, check_size
 from bayes_sens._data.frames import Frame
-from bayes_sens._families.local.graphs import is_continuous, plain
+from bayes_sens._inference.graphs import is_continuous, plain
 from bayes_sens._priors.distribution import Distribution
 from bayes_sens._theory.checks import numbers
 

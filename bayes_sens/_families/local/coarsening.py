@@ -23,9 +23,9 @@ from bayes_sens._core.terms import REAL
 from bayes_sens._families.local.cell_model import CellModel, Expansion
 from bayes_sens._families.local.cells import Cells
 from bayes_sens._families.local.geometry import Contrast, Geometry, independent_rows, read_weights
-from bayes_sens._families.local.graphs import Densities, is_continuous
 from bayes_sens._families.local.model import Misspecified
 from bayes_sens._families.local.problem import LocalMisspecification
+from bayes_sens._inference.graphs import Densities, is_continuous
 from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._priors.priors import as_prior
 from bayes_sens._theory.checks import inverse

@@ -30,9 +30,9 @@ from bayes_sens._core.errors import (
 )
 from bayes_sens._families.local import bambi
 from bayes_sens._families.local.geometry import MOST_ESTIMANDS, Geometry
-from bayes_sens._families.local.graphs import Densities, elements, interpret, is_continuous
 from bayes_sens._families.local.latent_checks import check_latents, find_latents, imputed
 from bayes_sens._inference.direct import Sample
+from bayes_sens._inference.graphs import Densities, elements, interpret, is_continuous
 from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._results.diagnostics import concerns
 

@@ -9,7 +9,7 @@ from pytensor.graph.traversal import ancestors
 
 from bayes_sens._core.arrays import Values
 from bayes_sens._core.errors import InputError, listing
-from bayes_sens._families.local.graphs import Densities, interpret, is_continuous
+from bayes_sens._inference.graphs import Densities, interpret, is_continuous
 from bayes_sens._priors.pymc_internals import hides_latents
 
 CENTRE = (

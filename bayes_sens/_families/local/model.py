@@ -14,10 +14,11 @@ import numpy as np
 import xarray as xr
 
 from bayes_sens._core import arrays as xp
-from bayes_sens._core.arrays import Array, Values
+from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.terms import REAL, Parameter, Point
-from bayes_sens._estimation.blocks import Noise, NormalEstimates, weak_variable
+from bayes_sens._estimation.blocks import Block, Noise, NormalEstimates, weak_variable
 from bayes_sens._estimation.family import Family
+from bayes_sens._families.local.complete import declare
 from bayes_sens._families.local.geometry import Geometry, independent_rows
 from bayes_sens._numerics.newton import matrix_root
 
@@ -81,10 +82,12 @@ class Misspecified(Family):
             rows=geometry.n,
         )
 
+    def _usual(self, values: Values) -> Tensor:
+        return self.geometry.estimate + xp.dot(values[USUAL] - self._centre, self._loading)
+
     def quantities(self, values: Values) -> Values:
         g = self.geometry
-        usual = g.estimate + xp.dot(values[USUAL] - self._centre, self._loading)
-        true = xp.clip(usual - xp.column(values["epsilon"]) * self.slope, *g.supports)
+        true = xp.clip(self._usual(values) - xp.column(values["epsilon"]) * self.slope, *g.supports)
         result = {e.name: true[..., i] for i, e in enumerate(g.estimands) if e.term is None}
         if terms := [i for i, e in enumerate(g.estimands) if e.term is not None]:
             result["coef"] = true[..., terms]
@@ -120,6 +123,14 @@ class Misspecified(Family):
         variables = {"estimate": ("estimand", g.estimate), "complete": (square, g.complete)}
         variables["observed"] = (square, g.observed)
         return xr.Dataset(variables, coords={"estimand": g.names})
+
+    def complete(self, values: Values) -> Values:
+        estimands = self.quantities(values)
+        declare(self.geometry, self._usual(values), self.stack(estimands))
+        return estimands
+
+    def kept_blocks(self) -> Sequence[Block]:
+        return self.blocks
 
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         """Draw the complete-data estimate, then add the bias and the error from hiding data."""

@@ -27,6 +27,7 @@ from bayes_sens._estimation.family import Limits
 from bayes_sens._estimation.moments import Moments
 from bayes_sens._estimation.regression import Regression
 from bayes_sens._estimation.sample import Sample
+from bayes_sens._families.measurement import complete
 from bayes_sens._families.measurement.long_tail import LongTail
 from bayes_sens._families.measurement.model import (
     Mismeasured,
@@ -209,6 +210,9 @@ class ClassicalError(Mismeasured):
         variance = (1 - eta["reliability"]) * self.record.variance
         return "Standard deviation of the error", {self.name: np.sqrt(variance)}
 
+    def complete(self, values: Values) -> Values:
+        return complete.noisy_covariate(self.fit, self.column, values["reliability"])
+
     def _true_sigma(self, values: Values) -> float:
         statistics = self._statistics(values)
         hidden = statistics["signal"] ** 2 * (1 / self._conditional(statistics, values) - 1)
@@ -264,6 +268,11 @@ class LinearMisclassification(ClassicalError):
     def implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
         rates = (eta[name] for name in self._names)
         return "Share truly exposed", {self.name: corrected(self.record.mean, *rates)}
+
+    def complete(self, values: Values) -> Values:
+        return complete.misclassified_covariate(
+            self.fit, self.column, [[values[name] for name in self._names]] * 2
+        )
 
     def _observe(self, rng: np.random.Generator, values: Values, true: Sample) -> Sample:
         rates = [values[name] for name in self._names]

@@ -30,6 +30,7 @@ from bayes_sens._estimation.regression import Regression
 from bayes_sens._estimation.responses import Binomial
 from bayes_sens._estimation.sample import Sample
 from bayes_sens._estimation.scores import ScoreEquations
+from bayes_sens._families.measurement import complete
 from bayes_sens._families.measurement.classical import ROUNDING, Record, reliability
 from bayes_sens._families.measurement.long_tail import LongTail
 from bayes_sens._families.measurement.model import Mismeasured
@@ -221,6 +222,9 @@ class ConditionalScore(Mismeasured):
     def implied(self, eta: Values) -> tuple[str, dict[str, Array]] | None:
         variance = (1 - eta["reliability"]) * self.record.variance
         return "Standard deviation of the error", {self.name: np.sqrt(variance)}
+
+    def complete(self, values: Values) -> Values:
+        return complete.noisy_covariate(self.fit, self.column, values["reliability"])
 
     def _observe(self, rng: np.random.Generator, values: Values, true: Sample) -> Sample:
         at = self.record.at(np.zeros(len(self.own) + 2))

@@ -26,7 +26,7 @@ class LongTail(Block):
     name = "unseen_tail"
 
     def __init__(self, squares: Array, sampling: Sampling) -> None:
-        self.variables = (Variable(self.name, UnitExponential()),)
+        self.variables = (Variable(self.name, UnitExponential(), auxiliary=True),)
         self.coords = {}
         # Each person's part in the relative error of the variance.
         parts = (squares / (sampling.shares @ squares) - 1) * sampling.shares / sampling.counts

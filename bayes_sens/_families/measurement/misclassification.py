@@ -24,6 +24,7 @@ from bayes_sens._estimation.refit import Refit
 from bayes_sens._estimation.regression import Regression
 from bayes_sens._estimation.responses import Binomial
 from bayes_sens._estimation.sample import Sample
+from bayes_sens._families.measurement import complete
 from bayes_sens._families.measurement.model import (
     Mismeasured,
     classification,
@@ -201,8 +202,11 @@ class Misclassified(Mismeasured):
         )
         return self.label, dict(zip(correction.groups, shares, strict=True))
 
+    def _both_rates(self, values: Values) -> list[list[Tensor]]:
+        return [self.correction.rates(values, group) for group in (0, 1)]
+
     def _rates_by(self, values: Values, group: Array) -> Array:
-        return np.array([self.correction.rates(values, k) for k in (0, 1)])[group.astype(int)].T
+        return np.array(self._both_rates(values))[group.astype(int)].T
 
 
 class MisclassifiedExposure(Misclassified):
@@ -217,6 +221,9 @@ class MisclassifiedExposure(Misclassified):
         self.correction = ExposureCopies(self.fit, self.column, differential)
         parameters = classification(self.name, self.correction.least)
         return f"{self.name} is recorded without error.", parameters, Refit(self.correction, usual)
+
+    def complete(self, values: Values) -> Values:
+        return complete.misclassified_covariate(self.fit, self.column, self._both_rates(values))
 
     def _observe(self, rng: np.random.Generator, values: Values, true: Sample) -> Sample:
         rates = self._rates_by(values, np.arange(2)).mean(1)
@@ -243,6 +250,11 @@ class MisclassifiedOutcome(Misclassified):
         parameters = [replace(p, source="misclassification", elective=True) for p in parameters]
         slope = replace(outcome_slope(self.fit, self.column), source="gamma", elective=True)
         return assumption, [*parameters, slope], LessSlope(self.correction, usual, self.own)
+
+    def complete(self, values: Values) -> Values:
+        return complete.misclassified_outcome(
+            self.fit, self.column, self._both_rates(values), values.get("gamma")
+        )
 
     def _observe(self, rng: np.random.Generator, values: Values, true: Sample) -> Sample:
         y = self._respond(rng, values | {"gamma": np.zeros(())}, true)

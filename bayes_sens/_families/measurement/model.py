@@ -31,6 +31,7 @@ from bayes_sens._estimation.estimator import Estimator
 from bayes_sens._estimation.evidence import Evidence, evidence
 from bayes_sens._estimation.regression import Regression
 from bayes_sens._estimation.sample import Sample
+from bayes_sens._families.measurement import complete
 from bayes_sens._families.measurement.edges import Edged
 from bayes_sens._numerics.intervals import proportional_limits
 
@@ -136,6 +137,9 @@ class OutcomeError(Mismeasured):
         estimator = ClosedForm([usual], self._statistics, self._coefficients, ["gamma"])
         assumption = "The error in the outcome is unrelated to the treatment."
         return assumption, [outcome_slope(self.fit, self.column)], estimator
+
+    def complete(self, values: Values) -> Values:
+        return complete.shifted_outcome(self.fit, self.column, values["gamma"])
 
     def _statistics(self, values: Values) -> Values:
         return {"beta": values["beta"]}

@@ -16,7 +16,9 @@ from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError, check_choice, listing
 from bayes_sens._core.terms import Estimand, Point
 from bayes_sens._data.frames import Frame
+from bayes_sens._estimation.blocks import Block
 from bayes_sens._estimation.family import Family
+from bayes_sens._families.meta.complete import declare
 from bayes_sens._families.meta.confounding import Confounded, Confounding
 from bayes_sens._families.meta.copas import Copas, check_order
 from bayes_sens._families.meta.likelihood import RandomEffects
@@ -231,6 +233,12 @@ class Chain(Family):
         """Return the biases, reading from the columns of ``_table``."""
         columns = {"confounding": {"kappa": "kappa"}, "misclassification": {"exposed": "exposed"}}
         return [replace(bias, **columns.get(kind, {})) for kind, bias in self.biases.items()]
+
+    def complete(self, values: Values) -> Values:
+        return self.quantities(values) | declare(self.likelihood, values)
+
+    def kept_blocks(self) -> Sequence[Block]:
+        return self.blocks
 
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         """Return the chain for new published studies like these, and the true effect."""

@@ -13,6 +13,7 @@ Unless ``completion`` adds terms, z is x, and ``theta`` is ``beta`` at delta = 0
 the average of ``g^-1(x theta)`` with everyone put in that arm.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,12 +22,14 @@ import numpy as np
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Values
 from bayes_sens._core.terms import LOG_REACH, POSITIVE, REAL, UNIT, Estimand, Parameter
+from bayes_sens._estimation.blocks import Block
 from bayes_sens._estimation.contrasts import Contrasts
 from bayes_sens._estimation.evidence import evidence
 from bayes_sens._estimation.family import Family, Limits
 from bayes_sens._estimation.refit import Refit
 from bayes_sens._estimation.regression import Regression
 from bayes_sens._families.missing_outcome.checks import model_remarks
+from bayes_sens._families.missing_outcome.complete import declare
 from bayes_sens._families.missing_outcome.dropouts import Dropouts
 from bayes_sens._families.missing_outcome.linear import LinearCompletion, Room
 from bayes_sens._families.missing_outcome.shift import RATE_REACH, Shift
@@ -219,6 +222,12 @@ class PatternMixture(Family):
         idle = [name for name, parameter in self.parameters.items() if parameter.inert]
         remarks = [f"{name} has no effect: it applies to no missing outcome." for name in idle]
         return remarks + model_remarks(self.data, self.fit)
+
+    def complete(self, values: Values) -> Values:
+        return declare(self, values)
+
+    def kept_blocks(self) -> Sequence[Block]:
+        return [self.evidence]
 
     def simulate(self, rng: np.random.Generator, values: Values, rows: int) -> tuple[Self, Array]:
         data = self.data

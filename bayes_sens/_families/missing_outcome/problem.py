@@ -1,12 +1,13 @@
 """Outcomes that are missing not at random."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayes_sens._core.arrays import Values
 from bayes_sens._core.errors import InputError, check_choice, check_number
 from bayes_sens._data.formulas import MOST_COEFFICIENTS, read_frame
 from bayes_sens._data.samples import SampleReader
@@ -106,6 +107,7 @@ class MissingOutcome(StudyProblem):
             raise InputError(f"outcome_range is for a gaussian outcome, not a {family} one.")
         most = MOST_COEFFICIENTS if linear else min(most_terms(len(frame)), MOST_COEFFICIENTS)
         dropouts = read_dropouts(reader, formula, by, nonignorable, completion, most)
+        self._outcomes = reader.outcomes
         super().__init__(PatternMixture(dropouts, _read_range(outcome_range, dropouts.analysis)))
 
     def selection_model(self, at: Mapping[str, float]) -> Table:
@@ -173,6 +175,17 @@ class MissingOutcome(StudyProblem):
             "s_mar": slopes * model.pooled_s_mar,
         }
         return Table(columns, index=pd.Index(names, name="covariate"))
+
+    def _imputed(self, draws: list[Values], rng: np.random.Generator) -> Iterator[Any]:
+        data = self._family.data
+        sample = data.completion
+        rows = self._outcomes.people(sample)
+        missing = rows[~sample.seen[rows]]
+        for values in draws:
+            shift = np.array([values[name] for name in data.deltas]) @ data.flags[:, missing]
+            index = sample.matrix[missing] @ values["beta"] + sample.offset[missing] + shift
+            drawn = sample.response.draw(rng, index, np.exp(values.get("log_sigma", 0)))
+            yield self._outcomes.filled(sample, rows, drawn)
 
     @cached_property
     def _nonresponse(self) -> Nonresponse:

@@ -88,11 +88,9 @@ class TableModel(Family):
 
     def predicted(self, eta: Values) -> xr.DataArray:
         """Return the expected counts by pattern and by complete cell."""
-        names = np.array([str(name) for name in self.table.levels])
-        patterns = [" and ".join(names[pattern]) or "nothing" for pattern in self.table.patterns]
         empty = self._empty_cells(eta)
         counts = self.rows * np.where(empty, 0.0, self._by_pattern(self._at_estimate(eta, empty)))
-        coords: dict[str, Any] = {"missing": patterns} | self._axes
+        coords: dict[str, Any] = {"missing": self.table.pattern_labels} | self._axes
         return xr.DataArray(counts.reshape(-1, *self.table.shape), coords, list(coords))
 
     def _linearise(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:

@@ -1,17 +1,20 @@
 """The calls that every table offers."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_sens._core.arrays import Values
 from bayes_sens._core.errors import InputError, listing
 from bayes_sens._families.local.problem import LocalMisspecification
 from bayes_sens._families.study import StudyProblem
 from bayes_sens._families.tables.base import TableModel
 from bayes_sens._families.tables.identified import ModelledTable
+from bayes_sens._families.tables.imputation import imputed
 from bayes_sens._inference import arguments
 
 
@@ -37,6 +40,10 @@ class TableProblem(StudyProblem):
         held = arguments.held_values(self.parameters, at or {})
         eta = {name: self.parameters[name].stand_in(value) for name, value in held.items()}
         return self._family.predicted(eta)
+
+    def _imputed(self, draws: list[Values], rng: np.random.Generator) -> Iterator[Any]:
+        model = self._family
+        return imputed(model.table, (model._by_pattern(values) for values in draws), rng)
 
     def local(self) -> LocalMisspecification:
         """Restate the problem as a local misspecification of the fit under missing at random."""

@@ -37,6 +37,9 @@ class Counts:
         What displays should say about how the rows were read.
     """
 
+    source: tuple[Frame, Any, list]
+    """The user's frame, its column of counts and its codes for no answer, if it was read."""
+
     def __init__(
         self,
         levels: dict[Any, list],
@@ -84,6 +87,18 @@ class Counts:
     def scatter(self) -> Any:
         """The transpose of ``gather``."""
         return self.gather.T.tocsr()
+
+    @cached_property
+    def collapse(self) -> Any:
+        """The sparse matrix that sums a flat (pattern, cell) table into observed cells."""
+        size = self.seen_as.size
+        return sparse.csr_array((np.ones(size), (self.seen_as.ravel(), np.arange(size))))
+
+    @property
+    def pattern_labels(self) -> list[str]:
+        """What each pattern lacks, in words."""
+        names = np.array([str(name) for name in self.levels])
+        return [" and ".join(names[pattern]) or "nothing" for pattern in self.patterns]
 
     @property
     def has_complete_cases(self) -> bool:
@@ -140,20 +155,28 @@ def read_counts(
     frame = Frame(data)
     # Without counts, a blank row is a person who answered nothing.
     frame = frame if counts is None else frame.without_empty_rows()
-    weights = np.ones(len(frame)) if counts is None else frame.counts(frame.find(counts, "counts"))
     missing = (
         list(missing) if pd.api.types.is_list_like(missing) else [missing] * (missing is not None)
     )
     columns = [frame.find(name, "The variable") for name in levels]
     if len(set(columns)) < len(columns):
         raise InputError(f"variables names one column twice: {listing(levels)}.")
-    answers = np.column_stack([frame.codes(name, own, missing) for name, own in levels.items()])
+    answers, weights = read_answers(frame, levels, counts, missing)
     silent = [name for name, a in zip(levels, answers.T, strict=True) if not weights[a >= 0].sum()]
     if silent:
         raise InputError(
             f"Nothing is observed on {listing(silent)}: nobody answered. Leave it out of variables."
         )
-    return Counts(levels, answers, weights, frame.facts)
+    table = Counts(levels, answers, weights, frame.facts)
+    table.source = (frame.snapshot(), counts, missing)
+    return table
+
+
+def read_answers(frame: Frame, levels: dict, counts: Any, missing: list) -> tuple[Array, Array]:
+    """Return each row's level numbers, -1 where withheld, and how many people it stands for."""
+    weights = np.ones(len(frame)) if counts is None else frame.counts(frame.find(counts, "counts"))
+    answers = np.column_stack([frame.codes(name, own, missing) for name, own in levels.items()])
+    return answers, weights
 
 
 def read_levels(variables: Mapping[Any, Sequence]) -> dict[Any, list]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,8 +13,9 @@ from scipy import special
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError
 from bayes_sens._core.terms import Point
-from bayes_sens._estimation.blocks import Solution
+from bayes_sens._estimation.blocks import Block, Solution
 from bayes_sens._families.tables.base import TableModel
+from bayes_sens._families.tables.complete import declare_observed
 from bayes_sens._families.tables.counts import Counts
 from bayes_sens._families.tables.estimands import Summary
 from bayes_sens._families.tables.loglinear import LogLinear
@@ -55,6 +57,12 @@ class ModelledTable(TableModel):
     @cached_property
     def _at_random(self) -> TiltedModel:
         return TiltedModel(self.table, self.summaries)
+
+    def complete(self, values: Values) -> Values:
+        return declare_observed(self, self._by_pattern(values))
+
+    def kept_blocks(self) -> Sequence[Block]:
+        return self.blocks
 
     def ignorable(self) -> TiltedModel:
         return self._at_random

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import optimize, special
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
@@ -62,9 +62,6 @@ class LogLinear(Multinomial):
             )
         super().__init__(table, tuple(variables), coords)
         self.cost = table.seen_as.size
-        self._collapse = sparse.csr_array(
-            (np.ones(self.cost), (table.seen_as.ravel(), np.arange(self.cost)))
-        )
         sizes = [table.size, *(table.shape[axis] for _, axis in self.drivers.values())]
         self._cuts = np.cumsum(sizes)
         self._bases = [self._reference, *[0] * len(self.drivers)]
@@ -91,7 +88,7 @@ class LogLinear(Multinomial):
 
     def _seen(self, joint: Tensor) -> Tensor:
         batch = (joint.shape[i] for i in range(joint.ndim - 2))
-        return xp.sparse_dot(self._collapse, joint.reshape((*batch, self.cost)))
+        return xp.sparse_dot(self.table.collapse, joint.reshape((*batch, self.cost)))
 
     def probabilities(self, values: Values) -> Tensor:
         return self._seen(self.joint(values))

@@ -25,6 +25,7 @@ from bayes_sens._core.terms import LOG_REACH, REAL, Parameter
 from bayes_sens._estimation.blocks import Solution
 from bayes_sens._families.tables.base import TableModel
 from bayes_sens._families.tables.cells import FLOOR, OBSERVED, Cells
+from bayes_sens._families.tables.complete import declare_tilted
 from bayes_sens._families.tables.counts import Counts
 from bayes_sens._families.tables.estimands import Summary, prior_counts, worst_case
 from bayes_sens._families.tables.mar import MarFit, fit_mar, share_out
@@ -112,6 +113,9 @@ class TiltedModel(TableModel):
     def _linearise(self, eta: Values, solutions: list[Solution]) -> tuple[Array, Array]:
         complete, root = self._estimate_and_root(eta, np.zeros(self.table.size, dtype=bool))
         return np.stack([summary(complete) for summary in self.summaries.values()], 1), root
+
+    def complete(self, values: Values) -> Values:
+        return declare_tilted(self, self._tilt(values))
 
     def worst_case(self) -> Array:
         anchor = self._mar.probabilities

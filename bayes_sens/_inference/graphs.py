@@ -1,7 +1,6 @@
 """A user's PyMC model as log densities of its variables on their own scale."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from pytensor.xtensor.type import XTensorType
 
 from bayes_sens._core.arrays import Tensor
 from bayes_sens._core.errors import InputError
-from bayes_sens._core.terms import POSITIVE, REAL, UNIT, Estimand
+from bayes_sens._core.terms import POSITIVE, REAL, UNIT, Estimand, element_names
 from bayes_sens._priors.interpreter import using_pytensor
 
 # Without this rewrite a multivariate normal's density loops over its rows in Python.
@@ -95,6 +94,6 @@ def elements(model: pm.Model, name: str, labels: Sequence[Iterable[Any]]) -> lis
     """Describe each element of a variable, named as ArviZ would, from its axes' labels."""
     transform = getattr(model.rvs_to_transforms.get(model[name]), "name", "")
     support = {"log": POSITIVE, "logodds": UNIT, "simplex": UNIT}.get(transform, REAL)
-    names = [f"{name}[{', '.join(map(str, at))}]" if at else name for at in product(*labels)]
+    names = element_names(name, labels)
     reference = 0.0 if np.isinf(support).all() else None
     return [Estimand(each, "a quantity of the PyMC model", support, reference) for each in names]
