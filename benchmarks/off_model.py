@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from scipy.special import expit
+from scipy import special
 
 import bayes_sens as bs
 
@@ -75,7 +75,7 @@ def tight_regression(rng):
 def slopes_by_arm(rng):
     a = np.arange(600) % 2
     x = rng.normal(size=600)
-    y = hide(rng, a * (0.5 + 0.6 * x) + 0.5 * x + rng.normal(size=600), expit(1.2 * x - 1))
+    y = hide(rng, a * (0.5 + 0.6 * x) + 0.5 * x + rng.normal(size=600), special.expit(1.2 * x - 1))
     data = pd.DataFrame({"y": y, "a": a, "x": x})
     return bs.MissingOutcome("y ~ a + x", data, by=ARMS, completion="~ a * x")
 
@@ -84,7 +84,9 @@ def earlier_visit(rng):
     a = np.arange(200) % 2
     base = rng.normal(size=200)
     early = 0.7 * a + 0.5 * base + rng.normal(size=200)
-    y = hide(rng, 0.3 * a + early + 0.2 * base + 0.6 * rng.normal(size=200), expit(early - 1.3))
+    y = hide(
+        rng, 0.3 * a + early + 0.2 * base + 0.6 * rng.normal(size=200), special.expit(early - 1.3)
+    )
     data = pd.DataFrame({"y": y, "a": a, "base": base, "early": early})
     return bs.MissingOutcome("y ~ a + base", data, by=ARMS, completion="~ early")
 
@@ -94,7 +96,7 @@ def visits_with_dropout(rng, n=200):
     score = data.x
     staying = np.ones(n, dtype=bool)
     for name, effect in [("first", 0.5), ("second", 0.3), ("y", 0.44)]:
-        staying &= rng.random(n) < expit(2 - (0.4 + data.a) * score)
+        staying &= rng.random(n) < special.expit(2 - (0.4 + data.a) * score)
         score = 0.8 * score + effect * data.a + (rng.exponential(size=n) - 1) * (1 - 0.4 * data.a)
         data[name] = score.where(staying)
     return bs.MissingOutcome("y ~ a + x", data, by=ARMS, completion="~ first + second")
@@ -141,7 +143,7 @@ def few_clusters(rng):
 def survey(rng):
     psu = np.repeat(np.arange(40), 25)
     x = rng.normal(size=1000) + 0.5 * rng.normal(size=40)[psu]
-    y = 1.0 * (rng.random(1000) < expit(x + 0.5 * rng.normal(size=40)[psu]))
+    y = 1.0 * (rng.random(1000) < special.expit(x + 0.5 * rng.normal(size=40)[psu]))
     data = pd.DataFrame({"y": hide(rng, y, 0.2), "x": x, "psu": psu, "stratum": psu // 4})
     data["w"] = rng.lognormal(sigma=0.7, size=1000)
     return bs.MissingOutcome(
@@ -151,8 +153,8 @@ def survey(rng):
 
 def misrecorded(rng, variable, n=1500):
     x = rng.exponential(size=n)
-    data = pd.DataFrame({"x": x, "a": 1 * (rng.random(n) < expit(x - 1.5))})
-    data["y"] = 1 * (rng.random(n) < expit(0.7 * data.a + 0.4 * x - 1.2))
+    data = pd.DataFrame({"x": x, "a": 1 * (rng.random(n) < special.expit(x - 1.5))})
+    data["y"] = 1 * (rng.random(n) < special.expit(0.7 * data.a + 0.4 * x - 1.2))
     data[variable] = 1 * (rng.random(n) < np.where(data[variable], 0.85, 0.05))
     return bs.MeasurementError("y ~ a + x", data, variable, family="binomial")
 

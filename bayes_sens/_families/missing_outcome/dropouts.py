@@ -143,7 +143,7 @@ def _filled(sample: Sample) -> tuple[Sample, Gaps | None]:
     if sample.response.name != "gaussian":
         raise InputError(
             f"completion has missing values in {listing(compress(sample.names, blank))}. They are "
-            "predicted for a gaussian outcome only. Name in completion the visits that everyone has."
+            "predicted for a gaussian outcome only. Name only the visits that everyone has."
         )
     gaps = Gaps(sample)
     return replace(sample, matrix=gaps.matrix), gaps
