@@ -255,7 +255,8 @@ def test_errors_are_the_infinitesimal_jackknife(options):
 def test_grids_agree_with_single_estimates(family, count):
     problem = analyse(trial(count, 10), family)
     values = [-3.3, -0.6, 1.4]
-    grid = problem.sweep({"eta_a": values, "eta_b": values})
+    filled = [*values, *range(4, 14)]  # A small grid would be worked out directly.
+    grid = problem.sweep({"eta_a": filled, "eta_b": filled})
     for a, b in zip(values, np.roll(values, 1), strict=True):
         exact = problem.estimate({"eta_a": a, "eta_b": b})
         found = grid.sel(eta_a=a, eta_b=b)
@@ -268,8 +269,8 @@ def test_grids_follow_rare_events_among_many_dropouts():
     life, end = rng.exponential([8, 12], (2000, 2)).ravel() ** 2 / 20, rng.uniform(0, 1.3, 4000)
     data = pd.DataFrame({"t": np.minimum(life, end), "e": life < end, "a": [0, 1] * 2000})
     problem = bs.Censoring("t ~ a", data, "e", 1, by={"a": [0, 1]})
-    grid = problem.sweep({"eta_1": [-1.1, 0.8, 2.7, 6]}, at={"eta_0": 0.5})
-    for eta in grid["eta_1"].values:
+    grid = problem.sweep({"eta_1": [-1.1, 0.8, 2.7, 6, *range(7, 50)]}, at={"eta_0": 0.5})
+    for eta in grid["eta_1"].values[:4]:
         exact = problem.estimate({"eta_0": 0.5, "eta_1": eta})
         found = grid["estimate"].sel(eta_1=eta).values
         assert (np.abs(found - exact["estimate"]) < 0.15 * exact["se"]).all()
@@ -384,3 +385,13 @@ def test_calibration_finds_the_stated_coverage():
     )
     assert result.coverage["coverage"].mean() > 0.9
     assert (result.coverage["replications"] == 8).all()
+
+
+def test_bounds_end_at_exact_estimates_and_stay_finite_among_many_dropouts():
+    problem = analyse(trial(6000, 5))
+    for far, ranges in ((1.0, dict.fromkeys(problem.parameters, (-1, 1))), (60.0, None)):
+        found = problem.bounds(ranges).loc[("hazard_ratio", "ignorance"), ["lower", "upper"]]
+        corners = [
+            problem.estimate({"eta_a": sign * far, "eta_b": -sign * far}) for sign in (1, -1)
+        ]
+        np.testing.assert_allclose(found, [own.estimate["hazard_ratio"] for own in corners], 1e-9)

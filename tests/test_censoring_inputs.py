@@ -309,7 +309,7 @@ def test_the_display_counts_each_way_of_ending_by_arm():
     data = lung().assign(left=lambda d: ~d.died & (d.age < 60))
     women = data[(data.arm == "women") & ~data.died & (data.time < 365)]
     assert (
-        f"women: 90: 53 events, {women.left.sum()} dropouts, {(~women.left).sum()} administratively"
+        f"women: 90, with 53 events, {women.left.sum()} dropouts, {(~women.left).sum()} administratively"
         in " ".join(repr(build(data, dropout="left")).split())
     )
 
@@ -324,7 +324,7 @@ def test_the_plot_counts_those_at_risk_and_marks_the_censored():
     women = data[data.arm == "women"]
     ax = bs.plot.survival(build(), arm="women")
     counts = [str((women.time >= tick).sum()) for tick in ax.get_xticks()]
-    assert [text.get_text() for text in ax.texts] == ["Number at risk", *counts]
+    assert [text.get_text() for text in ax.texts] == ["Number at risk", "women", *counts]
     marks = ax.collections[1].get_offsets()[:, 0]
     np.testing.assert_array_equal(marks, np.unique(women.time[~women.died & (women.time < 365)]))
 

@@ -34,6 +34,8 @@ class Family:
     """What `limits` gives."""
     may_not_exist = False
     """Whether the estimator solves equations, and gives NaN where no complete data fit."""
+    interpolates = False
+    """Whether `estimates` reads an interpolant, so that `exact_estimates` may differ a little."""
     diverges_at_limits = True
     """Whether an estimate that is infinite at a parameter's limit is so in every draw too."""
 
@@ -100,6 +102,10 @@ class Family:
     def estimates(self, eta: Values) -> Point:
         """Estimate at a batch of parameter values, with any further columns in ``extras``."""
         return self.estimator.point(eta)
+
+    def exact_estimates(self, eta: Values) -> Point:
+        """Do the same for values that the user will see, sparing no cost if they are few."""
+        return self.estimates(eta)
 
     def root(self, eta: Values, columns: Sequence[int]) -> Array:
         """Return a root (batch, column, axis) of the covariance of some of those estimates."""
@@ -246,12 +252,13 @@ class Family:
         root = self.root(self.nulls(1), range(len(self.estimands)))[0]
         return root @ root.T
 
-    def point(self, eta: Values) -> Point:
+    def point(self, eta: Values, exact: bool = False) -> Point:
         """Estimate at a batch of parameter values of any length; NaN where they are not allowed."""
         count = len(next(iter(eta.values()))) if eta else 1
         pieces = xp.chunks(count, self.estimator.point_cost * len(self.estimands), 2e6)
+        estimates = self.exact_estimates if exact else self.estimates
         points = [
-            self.estimates({name: v[piece] for name, v in eta.items()})
+            estimates({name: v[piece] for name, v in eta.items()})
             for piece in progress(pieces, "Estimating")
         ]
         point = points[0] if len(points) == 1 else Point.joined(points)

@@ -148,12 +148,20 @@ def find_region(
     start = mark(where, best)
     where, best = refine(scores, where, start, gap, precision, negligible, adjust)
     best = np.fmax(start, mark(where, np.where(best > start, best, -np.inf)))
+    if family.interpolates:
+        # Most extremes lie at corners, where exact values are worth their cost.
+        corners = np.unique(np.vstack([where.round(), box.null]), axis=0)
+        exact = score(family.point(box.at(corners), exact=True))
+        inside = best > scores(corners).max(0) + 1e-4 * yardstick
+        settled = np.isfinite(best) & (best != 0) & (~inside | (exact.max(0) > best))
+        where = np.where(settled[:, None], corners[exact.argmax(0)], where)
+        best = np.where(settled, exact.max(0), best)
     best = np.select([np.isneginf(best), best == -ENDLESS], [np.nan, -np.inf], best)
     ends = best.reshape(4, count) * SIGNS
     ends[2:] = np.where(ends[:2] * SIGNS[:2] == np.inf, ends[:2], ends[2:])
 
     distinct, places = np.unique(where, axis=0, return_inverse=True)
-    at_ends = family.point(box.at(distinct))
+    at_ends = family.point(box.at(distinct), exact=True)
     pointwise, se = _pointwise(family, at_ends, places.reshape(4, -1), ends, level, interval)
     extras = {name: v[places.ravel()] for name, v in at_ends.extras.items()}
     extremes = where[: 2 * count].reshape(2, count, len(box.free))

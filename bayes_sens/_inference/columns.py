@@ -17,7 +17,8 @@ def result_columns(family: Family, eta: Values, level: float, interval: str) -> 
     check_interval(level, interval)
 
     def columns(further: bool) -> tuple[Point, dict[str, Array]]:
-        point = family.point({k: family.parameters[k].stand_in(v, further) for k, v in eta.items()})
+        values = {k: family.parameters[k].stand_in(v, further) for k, v in eta.items()}
+        point = family.point(values, exact=True)
         lower, upper = family.limits(point, level, interval)
         return point, {"estimate": point.estimate, "se": point.se, "lower": lower, "upper": upper}
 

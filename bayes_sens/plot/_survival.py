@@ -81,7 +81,10 @@ def survival(
         panel = panels[place * apart]
         colour = ARM_COLOURS[labels.index(label)]
         name = wrapped(f"{curves.attrs['by']} = {label}", 26)
-        _draw(panel, curves.sel(arm=label), own, colour, 0 if apart else place)
+        _draw(panel, curves.sel(arm=label), own, colour)
+        if "at_risk" in curves:  # The first saved fits have neither these nor the marks.
+            row = 0 if apart else place
+            _follow_up(panel, curves.sel(arm=label), colour, row, "" if apart else label)
         if apart:
             panel.set_title(name, fontsize="medium")
         elif label:
@@ -127,8 +130,8 @@ def _panels(count: int) -> list[Any]:
     return panels
 
 
-def _draw(ax: Axes, curves: xr.Dataset, lines: Array, colour: str, row: int) -> None:
-    """Draw one arm: its band, then any posterior ``lines``, and its row of the numbers at risk."""
+def _draw(ax: Axes, curves: xr.Dataset, lines: Array, colour: str) -> None:
+    """Draw one arm: its band, then any posterior ``lines``."""
     time = curves["time"].values
     usual = curves["kaplan_meier"].values
     ax.fill_between(time, *lines[:2], step="post", color=colour, alpha=0.22, lw=0)
@@ -136,8 +139,12 @@ def _draw(ax: Axes, curves: xr.Dataset, lines: Array, colour: str, row: int) -> 
     for line, style in zip(lines[2:], (":", "--", ":"), strict=False):
         ax.step(time, line, where="post", color=colour, ls=style, lw=1.1)
     ax.set_xlim(-0.02 * time[-1], 1.02 * time[-1])
-    if "at_risk" not in curves:  # The first saved fits have neither these nor the marks.
-        return
+
+
+def _follow_up(ax: Axes, curves: xr.Dataset, colour: str, row: int, label: str) -> None:
+    """Mark one arm's censoring, and write its row of the numbers at risk."""
+    time = curves["time"].values
+    usual = curves["kaplan_meier"].values
     for kind, marker in MARKS.items():
         marks = curves["censored"].sel(kind=kind).dropna("mark").values
         heights = usual[np.searchsorted(time, marks, "right") - 1]
@@ -157,6 +164,8 @@ def _draw(ax: Axes, curves: xr.Dataset, lines: Array, colour: str, row: int) -> 
 
     if not row:
         write("Number at risk", -0.02 * time[-1], 0)
+    if label:
+        write(plain(label[:24]), -0.06 * time[-1], 1 + row, ha="right", color=colour)
     for tick, count in zip(curves["tick"].values, curves["at_risk"].values, strict=True):
         write(f"{count:,.0f}", tick, 1 + row, ha="center", color=colour)
 

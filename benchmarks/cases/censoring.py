@@ -1,9 +1,6 @@
 """Informative censoring in a two-arm trial with three covariates."""
 
-import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 import bayes_sens as bs
-from benchmarks.case import Case, Peer
+from benchmarks.case import Case, Peer, seconds_in_r
 
 HORIZON, LEVELS, COVARIATES = 1.0, ["control", "treated"], ["x1", "x2", "x3"]
 FORMULA = "time ~ arm + x1 + x2 + x3"
@@ -75,14 +72,6 @@ def by_hand(data):
     return model
 
 
-def in_r(data):
-    with tempfile.TemporaryDirectory() as folder:
-        table, script = Path(folder, "trial.csv"), Path(folder, "job.R")
-        data.to_csv(table, index=False)
-        script.write_text(SURVIVAL_SCRIPT)
-        return float(subprocess.check_output(["Rscript", script, table], text=True))
-
-
 def usual_analysis(data):
     fitted = problem(data)
     return fitted.coefficients(), fitted.estimate()
@@ -100,7 +89,12 @@ CASES = [
         by_hand_sizes=(1_000, 100_000),
         difference="It has a Weibull hazard, no hazard ratio, and no sampling error of averages.",
         peers=tuple(
-            Peer("R survival: coxph and survfit", size, usual_analysis, in_r)
+            Peer(
+                "R survival: coxph and survfit",
+                size,
+                usual_analysis,
+                partial(seconds_in_r, SURVIVAL_SCRIPT),
+            )
             for size in (300, 100_000)
         ),
     ),

@@ -25,6 +25,8 @@ POPULATION = 5000  # The fewest people simulated to stand for a population.
 class Dropout(Family):
     """The model behind `Censoring`. ``uses`` gives the covariates that each data column enters."""
 
+    interpolates = True
+
     def __init__(
         self, model: HazardModel, notes: dict[str, str], uses: dict[str, list[int]]
     ) -> None:
@@ -62,7 +64,7 @@ class Dropout(Family):
         }
         counts = np.transpose([data.count(marked) for marked in kinds.values()])
         facts = {
-            f"People{place}": f"{own.sum():,.0f}: "
+            f"People{place}": f"{own.sum():,.0f}, with "
             + ", ".join(f"{count:,.0f} {kind}" for count, kind in zip(own, kinds, strict=True))
             for place, own in zip(self._places, counts, strict=True)
         }
@@ -167,7 +169,12 @@ class Dropout(Family):
         return xp.stack(estimands)
 
     def estimates(self, eta: Values) -> Point:
-        point = self.surface.point(eta)
+        return self._with_infinite_ratios(self.surface.point(eta))
+
+    def exact_estimates(self, eta: Values) -> Point:
+        return self._with_infinite_ratios(self.surface.point(eta, exact=True))
+
+    def _with_infinite_ratios(self, point: Point) -> Point:
         if not np.any(signs := self.model.infinite):
             return point
         estimate = point.estimate.copy()
@@ -316,5 +323,6 @@ class Dropout(Family):
             copies = range(-(-max(POPULATION, rows) // len(self.data.time)))
             lives = [self.data.with_lifetimes(self.model.lifetimes(rng, theta)) for _ in copies]
             population = self._refitted(drawn_from(lives, rng, max(POPULATION, rows)))
-        truth = population.point({name: np.reshape(values[name], 1) for name in self.parameters})
+        eta = {name: np.reshape(values[name], 1) for name in self.parameters}
+        truth = population.point(eta, exact=True)
         return self._refitted(drawn_from([population.data], rng, rows)), truth.estimate[0]

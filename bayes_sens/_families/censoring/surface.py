@@ -1,8 +1,9 @@
 """Estimates and their sampling errors as smooth functions of eta.
 
-One value of eta is worked out directly. Grids, bounds and posteriors read polynomials in
-``tanh(eta / scale)`` through a sparse grid of such values (Smolyak 1963), which holds the null and
-both infinities. Their cost does not then depend on the rows, and they run in PyTensor too.
+Estimates, small grids and the ends of bounds are worked out directly. Searches, large grids and
+posteriors read polynomials in ``tanh(eta / scale)`` through a sparse grid of such values (Smolyak
+1963), which holds the null and both infinities. Their cost does not then depend on the rows, and
+they run in PyTensor too.
 
 A posterior draw is the estimate at its eta, plus the error there that its variables imply: the
 hazard model's whitened error, and ``sampling_noise`` for the rest.
@@ -10,7 +11,7 @@ hazard model's whitened error, and ``sampling_noise`` for the rest.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ LEVELS = [level for level, own in enumerate(ANGLES) for _ in own]
 # By the number of arms, levels that keep a grid to some hundreds of nodes: usually, and if `FAR`.
 TOGETHER = {2: (4, 6), 3: (4, 5), 4: (3, 4), 5: (3, 3)}
 FAR = 12  # Dropouts over the root of the events: about how many standard errors eta can move.
+MOST_DIRECT_ROWS = 150_000  # Over all the points of a batch, each with an overhead of 1,000 rows.
+FEW_POINTS = 12  # So many are worked out directly however many the rows.
 NEGLECTED = 2e-3  # The share of an estimate's sampling variance that the posterior may leave out.
 
 
@@ -129,6 +132,7 @@ class Surface(Estimator):
         self.model = model
         self._names = names
         self._combine = combine
+        self._known: dict[tuple[float, ...], tuple[Array, Array]] = {}
         data = model.data
         dropouts = data.count(data.dropout & data.unfinished)
         active = np.flatnonzero(dropouts).tolist()
@@ -225,19 +229,37 @@ class Surface(Estimator):
         return self._combine(results, [values[name] for name in self._names])
 
     def _direct(self, eta: Array) -> list[tuple[Array, Array]]:
-        found = [
-            part.evaluate(self.model, eta, True) if eta[part.arms].any() else usual
-            for part, usual in zip(self._parts, self.usual, strict=True)
-        ]
-        influence = np.concatenate([own for _, own in found])
-        root = matrix_root(self.model.data.sampling.covariance(lambda rows: influence[:, rows]))
-        root = np.hstack([root, np.zeros((len(root), 1))])
-        roots = np.split(root, np.cumsum([len(estimate) for estimate, _ in found])[:-1])
-        return [(estimate, root) for (estimate, _), root in zip(found, roots, strict=True)]
+        """Return the same as `interpolated`, at some values (point, arm)."""
+        recent = lru_cache(2 * len(self._parts))(self._evaluate)
+        known = [self._direct_at(tuple(point), recent) for point in eta]
+        width = max(root.shape[1] for _, root in known) + 1
+        estimates = np.array([estimate for estimate, _ in known])
+        roots = np.array([np.pad(root, [(0, 0), (0, width - root.shape[1])]) for _, root in known])
+        starts = np.cumsum([len(estimate) for estimate, _ in self.usual])[:-1]
+        return list(zip(np.split(estimates, starts, 1), np.split(roots, starts, 1), strict=True))
 
-    def _linearised(self, values: Values) -> tuple[Array, Array]:
+    def _direct_at(self, eta: tuple[float, ...], evaluate: Callable) -> tuple[Array, Array]:
+        if eta not in self._known:
+            if len(self._known) * len(self._parts) ** 2 > MOST_DIRECT_ROWS:
+                self._known.clear()
+            found = [evaluate(k, *(eta[a] for a in p.arms)) for k, p in enumerate(self._parts)]
+            influence = np.concatenate([own for _, own in found])
+            covariance = self.model.data.sampling.covariance(lambda rows: influence[:, rows])
+            self._known[eta] = np.concatenate([own for own, _ in found]), matrix_root(covariance)
+        return self._known[eta]
+
+    def _evaluate(self, place: int, *values: float) -> Result:
+        if not any(values):
+            return self.usual[place]
+        eta = np.zeros(len(self._names))
+        eta[self._parts[place].arms] = values
+        return self._parts[place].evaluate(self.model, eta, True)
+
+    def _linearised(self, values: Values, exact: bool = False) -> tuple[Array, Array]:
         eta = np.array([values[name] for name in self._names]).clip(-2 * LOG_REACH, 2 * LOG_REACH)
-        found = self.interpolated(values) if np.ptp(eta, 1).any() else self._direct(eta[:, 0])
+        most = max(FEW_POINTS, MOST_DIRECT_ROWS // (1000 + len(self.model.data.time)))
+        direct = eta.shape[1] <= most and (exact or not eta.any())
+        found = self._direct(eta.T) if direct and eta.size else self.interpolated(values)
         # A complex step differentiates `combine` exactly.
         steps = [
             estimate[..., None, :] + 1e-20j * root.swapaxes(-1, -2) for estimate, root in found
@@ -246,8 +268,8 @@ class Surface(Estimator):
         results = np.broadcast_to(results, (eta.shape[1], *results.shape[-2:]))
         return results[:, 0].real.copy(), 1e20 * results.imag.swapaxes(1, 2)
 
-    def point(self, eta: Values) -> Point:
-        estimate, root = self._linearised(eta)
+    def point(self, eta: Values, exact: bool = False) -> Point:
+        estimate, root = self._linearised(eta, exact)
         independent = self.model.data.sampling.independent
         loglik = np.full(len(estimate), self.model.loglik) if independent else None
         return Point(estimate, standard_errors(root), loglik)
