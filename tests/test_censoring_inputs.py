@@ -308,10 +308,8 @@ def test_a_level_with_no_events_leaves_the_limit_of_the_rest():
 def test_the_display_counts_each_way_of_ending_by_arm():
     data = lung().assign(left=lambda d: ~d.died & (d.age < 60))
     women = data[(data.arm == "women") & ~data.died & (data.time < 365)]
-    assert (
-        f"women: 90, with 53 events, {women.left.sum()} dropouts, {(~women.left).sum()} administratively"
-        in " ".join(repr(build(data, dropout="left")).split())
-    )
+    counts = f"53 events, {women.left.sum()} dropouts, {(~women.left).sum()} administratively"
+    assert f"women: 90, with {counts}" in " ".join(repr(build(data, dropout="left")).split())
 
 
 def test_an_eta_that_arms_share_is_said_to_be_so():

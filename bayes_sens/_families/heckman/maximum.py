@@ -94,8 +94,9 @@ class RobustSelection(Block):
         rho = np.tanh(LATTICE)
         solution = self.model.table.solve(rho)
         # A large sample's sandwich varies smoothly, and each one costs a pass over the rows.
-        every = 5 if len(self._places) > MANY_ROWS else 1
-        spline = interpolate.CubicSpline(LATTICE[::every], self._sandwiches(rho, solution, every))
+        every = 2 if len(self._places) > MANY_ROWS else 1
+        known = self._sandwiches(rho, solution, every)
+        spline = interpolate.make_interp_spline(LATTICE[::every], known, k=7)
         return Interpolated(self._adjusted(solution, spline(LATTICE)))
 
     @cached_property

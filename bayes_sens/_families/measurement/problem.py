@@ -21,6 +21,7 @@ from bayes_sens._families.measurement.misclassification import (
 )
 from bayes_sens._families.measurement.model import Mismeasured, OutcomeError
 from bayes_sens._families.study import StudyProblem
+from bayes_sens._numerics.rank import check_rank
 
 
 class MeasurementError(StudyProblem):
@@ -165,7 +166,8 @@ def _covariate_kind(sample: Sample, frame: Frame, column: int, variable: str) ->
         ordered = all(frame.column(name).is_categorical for name in sources)
         chosen = "base=" in sample.names[column] or "levels=" in sample.names[column]
         clear = ordered or chosen or token(level[1]) in {"yes", "y", "t", 1.0}
-    if not clear and ends[0] < ends[1]:
+    if not clear:
+        check_rank(sample.matrix, sample.names, sample.sampling.weights)  # The graver fault.
         raise InputError(
             f"variable {variable!r} has two values, and it matters which means exposed. "
             f"Code it as 0 and 1, or write the term as I({variable} == ...)."
