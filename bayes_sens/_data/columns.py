@@ -74,12 +74,12 @@ class Column:
     def distinct(self) -> tuple[Array, list[Any], list[Token]]:
         """Each row's place among the distinct values (-1 if blank), those values, their tokens."""
         try:
-            codes, uniques = pd.factorize(self.series.array)
+            codes, uniques = self.series.factorize()
         except TypeError:
             raise InputError(
                 f"Column {self.series.name!r} holds lists or the like. Give one value in each row."
             ) from None
-        values = uniques.tolist()  # pyright: ignore[reportAttributeAccessIssue]
+        values = uniques.tolist()
         tokens = [token(value) for value in values]
         filled = [i for i, meaning in enumerate(tokens) if meaning != "" and meaning == meaning]
         if len(filled) == len(values):

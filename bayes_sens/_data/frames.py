@@ -179,7 +179,7 @@ class Frame:
             self.require(~np.isnan(numbers), name, "cannot have missing values here")
         return numbers
 
-    def counts(self, name: Any) -> Array:
+    def counts(self, name: Any, for_surveys: str = SURVEY) -> Array:
         """Read how many people each row stands for.
 
         Rounded survey weights look just like counts, so `facts` says how these were taken.
@@ -187,10 +187,10 @@ class Frame:
         numbers = self.numbers(name)
         self.require(numbers >= 0, name, "must hold whole numbers of zero or more")
         rule = "is read as counts of identical people, so it must hold whole numbers"
-        self.require(numbers == np.round(numbers), name, rule, SURVEY)
+        self.require(numbers == np.round(numbers), name, rule, for_surveys)
         self._counted = {
             "Counts": f"by {name!r}, the {len(self):,} rows stand for {numbers.sum():,.0f} people, "
-            f"each taken as separately observed. {SURVEY}"
+            f"each taken as separately observed. {for_surveys}"
         }
         return numbers
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy import interpolate
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
@@ -16,7 +15,6 @@ from bayes_sens._estimation.sampling import Sampling
 from bayes_sens._families.heckman.likelihood import LATTICE, Interpolated, Selection, stretched
 from bayes_sens._families.heckman.steps import Steps
 
-MANY_ROWS = 2000
 FLOOR = 1e-10  # Of the model's covariance, which makes a sandwich from few clusters invertible.
 
 
@@ -80,11 +78,9 @@ class RobustSelection(Block):
         covariance[-1, -1] = 1 + FLOOR
         return np.linalg.cholesky(covariance)
 
-    def _sandwiches(self, rho: Array, solution: Solution, every: int = 1) -> Array:
-        points = list(zip(rho, solution.centre, solution.root, strict=True))
-        return np.array([self._sandwich(*point) for point in points[::every]])
-
-    def _adjusted(self, solution: Solution, lower: Array) -> Solution:
+    def _adjusted(self, rho: Array, solution: Solution) -> Solution:
+        points = zip(rho, solution.centre, solution.root, strict=True)
+        lower = np.array([self._sandwich(*point) for point in points])
         roots = np.concatenate([solution.root @ lower[:, :-1], lower[:, -1:]], axis=1)
         centre = np.pad(solution.centre, [(0, 0), (0, 1)])
         return Solution(centre, roots, np.array(solution.loglik) / self.design_effect)
@@ -92,12 +88,7 @@ class RobustSelection(Block):
     @cached_property
     def _table(self) -> Interpolated:
         rho = np.tanh(LATTICE)
-        solution = self.model.table.solve(rho)
-        # A large sample's sandwich varies smoothly, and each one costs a pass over the rows.
-        every = 2 if len(self._places) > MANY_ROWS else 1
-        known = self._sandwiches(rho, solution, every)
-        spline = interpolate.make_interp_spline(LATTICE[::every], known, k=7)
-        return Interpolated(self._adjusted(solution, spline(LATTICE)))
+        return Interpolated(self._adjusted(rho, self.model.table.solve(rho)))
 
     @cached_property
     def design_effect(self) -> float:
@@ -123,8 +114,7 @@ class RobustSelection(Block):
         rho = eta["rho"]
         if len(rho) > 3:
             return self._table.solve(rho)
-        solution = self.model.solve_exactly(rho)
-        return self._adjusted(solution, self._sandwiches(rho, solution))
+        return self._adjusted(rho, self.model.solve_exactly(rho))
 
     def peaks(self) -> list[dict[str, float]]:
         return self.model.peaks()

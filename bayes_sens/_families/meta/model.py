@@ -141,7 +141,7 @@ class Chain(Family):
     def feasible(self, values: Values) -> Tensor:
         return self.likelihood.possible(values)
 
-    def point(self, eta: Values) -> ChainPoint:
+    def point(self, eta: Values, exact: bool = False) -> ChainPoint:
         """Differentiate exactly, since a step near a pole of misclassification would cross it."""
         count = max(map(len, eta.values()), default=1)
         found = {

@@ -17,6 +17,10 @@ from bayes_sens._data.frames import Frame
 
 MOST_CELLS = 10_000
 MOST_LINKS = 2_000_000  # Complete cells times patterns of nonresponse.
+_FOR_SURVEYS = (
+    "A table takes no survey weights: give them, unrounded, to MissingOutcome(..., "
+    'family="binomial", design=bs.SurveyDesign(weights=...)).'
+)
 _SMALLER = "Use fewer variables or merge levels."
 
 
@@ -174,7 +178,9 @@ def read_counts(
 
 def read_answers(frame: Frame, levels: dict, counts: Any, missing: list) -> tuple[Array, Array]:
     """Return each row's level numbers, -1 where withheld, and how many people it stands for."""
-    weights = np.ones(len(frame)) if counts is None else frame.counts(frame.find(counts, "counts"))
+    weights = np.ones(len(frame))
+    if counts is not None:
+        weights = frame.counts(frame.find(counts, "counts"), _FOR_SURVEYS)
     answers = np.column_stack([frame.codes(name, own, missing) for name, own in levels.items()])
     return answers, weights
 
