@@ -74,7 +74,7 @@ class Column:
     def distinct(self) -> tuple[Array, list[Any], list[Token]]:
         """Each row's place among the distinct values (-1 if blank), those values, their tokens."""
         try:
-            codes, uniques = self.series.factorize()
+            codes, uniques = self.series.array.factorize()
         except TypeError:
             raise InputError(
                 f"Column {self.series.name!r} holds lists or the like. Give one value in each row."

@@ -93,35 +93,45 @@ def _small_sample_limits(
         further = np.abs(allowance) + critical * np.hypot(se, allowance)
         lower = np.where(allowance < 0, centre - further, lower)
         upper = np.where(allowance > 0, centre + further, upper)
-    bounded = [(i, e) for i, e in enumerate(estimands) if e.support != REAL]
-    if not bounded:
+    kinds: dict[str, list[int]] = {}
+    for i, estimand in enumerate(estimands):
+        if estimand.support != REAL:
+            kinds.setdefault(_kind(estimand), []).append(i)
+    if not kinds:
         return lower, upper
     simple = critical_value(level, np.maximum(np.asarray(rows) - 1.0, 1))
     level, rows, critical, simple = np.broadcast_arrays(level, rows, critical, simple, se)[:4]
+    bottoms, tops = np.transpose([estimand.support for estimand in estimands])
+    sizes = effective_size(centre / tops, se / tops, rows)
+    shares = point.estimate / tops
     names = [estimand.name for estimand in estimands]
-    for i, estimand in bounded:
-        at = (..., i)
-        top = estimand.support[1]
-        if estimand.support == POSITIVE:
+    for kind, own in kinds.items():
+        at = (..., own)
+        if kind == "positive":
             factor = np.exp(critical[at] * se[at] / np.maximum(centre[at], 1e-300))
             lower[at] = centre[at] / factor
             upper[at] = np.where(np.isinf(factor), np.inf, centre[at] * factor)
-        elif estimand.support[0] == UNIT[0]:
-            size = effective_size(centre[at] / top, se[at] / top, rows[at])
-            size *= np.fmin(simple[at] / critical[at], 1) ** 2
-            limits = binomial_limits(point.estimate[at] / top, size, level[at])
-            lower[at], upper[at] = top * np.array(limits)
-        elif estimand.compares:
-            pair = (..., [names.index(name) for name in estimand.compares])
-            sizes = effective_size(centre[pair] / top, se[pair] / top, rows[pair])
+        elif kind == "share":
+            size = sizes[at] * np.fmin(simple[at] / critical[at], 1) ** 2
+            lower[at], upper[at] = tops[own] * binomial_limits(shares[at], size, level[at])
+        elif kind == "difference":
+            pair = (..., [[names.index(name) for name in estimands[i].compares or ()] for i in own])
             squares = (se[pair] ** 2).sum(-1)
             products = 2 * se[pair].prod(-1) + 1e-9 * squares + 1e-300
             correlation = ((squares - se[at] ** 2) / products).clip(-1, 1)
-            limits = difference_limits(point.estimate[pair] / top, sizes, correlation, critical[at])
-            lower[at], upper[at] = top * np.array(limits)
+            limits = difference_limits(shares[pair], sizes[pair], correlation, critical[at])
+            lower[at], upper[at] = tops[own] * limits
         else:
-            lower[at], upper[at] = np.clip([lower[at], upper[at]], *estimand.support)
+            lower[at], upper[at] = np.clip([lower[at], upper[at]], bottoms[own], tops[own])
     return lower, upper
+
+
+def _kind(estimand: Estimand) -> str:
+    if estimand.support == POSITIVE:
+        return "positive"
+    if estimand.support[0] == UNIT[0]:
+        return "share"
+    return "difference" if estimand.compares else "other"
 
 
 def proportional_limits(estimate: Array, se: Array, z: Array, limits: Array) -> Array:

@@ -96,7 +96,7 @@ def maximise(
     with np.errstate(all="ignore"):
         for _ in range(most):
             value, gradient, hessian = derivatives(x[active], active)
-            gradient, hessian = (np.nan_to_num(a, posinf=0, neginf=0) for a in (gradient, hessian))
+            gradient, hessian = (np.where(np.isfinite(a), a, 0) for a in (gradient, hessian))
             values[active] = np.where(np.isnan(value), -np.inf, value)
             hessians[active] = hessian
             curvature, axes = np.linalg.eigh(-hessian)
@@ -122,9 +122,7 @@ def _backtrack(
 ) -> Array:
     """Shorten each step until it gains, updating in place. Return the problems that moved."""
     waiting = np.ones(len(active), dtype=bool)
-    for _ in range(12):
-        if not waiting.any():
-            break
+    for _ in range(12 * bool(len(active))):
         rows = active[waiting]
         trial = x[rows] + step[waiting]
         value = objective(trial[:, None], rows)[:, 0]
@@ -132,6 +130,8 @@ def _backtrack(
         x[rows[gains]] = trial[gains]
         values[rows[gains]] = value[gains]
         waiting[waiting] = ~gains
+        if gains.all():
+            break
         step[waiting] /= 3
         radii[active[waiting]] = 2 * np.abs(step[waiting]).max(1, initial=0)
     return active[~waiting]

@@ -73,7 +73,8 @@ def survival(
 
     late = curves["time"].values > curves["time"].values[-1] / 2
     apart = ax is None and _overlap([own[:, late] for own in lines.values()])
-    panels = _panels(len(lines)) if apart else [axes(ax, (6.8, 4.6 + 0.17 * len(lines)))]
+    size = (6.8, 4.6 + 0.17 * len(lines))
+    panels: list[Any] = _panels(len(lines)) if apart else [axes(ax, size)]
     incidence = curves.attrs.get("measure") == "cumulative_incidence"
     top = min(1.15 * max(map(np.max, lines.values())) + 0.01, 1.01) if incidence else 1.01
     handles = []
@@ -100,8 +101,8 @@ def survival(
         if "censored" in curves and curves["censored"].sel(kind=kind).notnull().any():
             handles.append(Line2D([], [], color=KEY, ls="", marker=marker, label=kind))
     if isinstance(source, Fit):
-        for style, words in (("--", "Posterior mean"), (":", f"{100 * level:g}% posterior limits")):
-            handles.append(Line2D([], [], color=KEY, ls=style, label=words))
+        for dash, words in (("--", "Posterior mean"), (":", f"{100 * level:g}% posterior limits")):
+            handles.append(Line2D([], [], color=KEY, ls=dash, label=words))
     style: dict[str, Any] = {"handles": handles, "ncols": 3, "frameon": False, "fontsize": "small"}
     if apart:
         panels[0].figure.legend(loc="outside upper center", **style)

@@ -11,19 +11,19 @@ import bayes_sens as bs
 from benchmarks.case import Case, Peer, seconds_in_r
 
 HORIZON, LEVELS, COVARIATES = 1.0, ["control", "treated"], ["x1", "x2", "x3"]
+PIECES = 20
 FORMULA = "time ~ arm + x1 + x2 + x3"
 
-# The Cox model, and each arm's survival and restricted mean with their standard errors. R is spared
-# the robust errors that we give, which take it far longer.
+# The Cox model, and each arm's survival and restricted mean, with their standard errors.
 SURVIVAL_SCRIPT = """
 library(survival)
 d <- read.csv(commandArgs(TRUE)[1])
 job <- function() {
-  fit <- coxph(Surv(time, event) ~ arm + x1 + x2 + x3, d)
+  fit <- coxph(Surv(time, event) ~ arm + x1 + x2 + x3, d, robust = ROBUST)
   list(summary(fit), summary(survfit(Surv(time, event) ~ arm, d), times = 1, rmean = 1))
 }
 invisible(job())
-cat(min(replicate(5, { start <- Sys.time(); job(); as.numeric(Sys.time() - start, "secs") })))
+cat(median(replicate(9, { start <- Sys.time(); job(); as.numeric(Sys.time() - start, "secs") })))
 """
 
 
@@ -47,6 +47,39 @@ def priors():
 
 
 def by_hand(data):
+    """Cox's model as a Poisson regression on pieces of time, with a baseline for each arm."""
+    time = data["time"].to_numpy()
+    event = data["event"].to_numpy()
+    arm = (data["arm"] == "treated").to_numpy().astype(int)
+    x = data[COVARIATES].to_numpy()
+    edges = np.append(np.linspace(0, HORIZON, PIECES + 1), time.max())
+    widths = np.diff(edges)
+    exposure = np.clip(time[:, None] - edges[:-1], 0, widths)
+    last = np.searchsorted(edges, time) - 1
+    lost = (event == 0) & (time < HORIZON)
+    remaining = (widths - exposure)[lost, :PIECES]
+    shares = (arm == np.arange(2)[:, None]) / np.bincount(arm)[:, None]
+    pooling = np.vstack([np.bincount(arm) / len(time), np.eye(2)])
+    with pm.Model() as model:
+        log_baseline = pm.Normal("log_baseline", 0, 2.5, shape=(2, PIECES + 1))
+        beta = pm.Normal("beta", 0, 2.5, shape=3)
+        eta = pm.Normal("eta", [0, 0.3], 0.5)
+        index = x @ beta
+        hazard = pt.exp(log_baseline)[arm] * pt.exp(index)[:, None]
+        at_events = event * (log_baseline[arm, last] + index)
+        pm.Potential("likelihood", at_events.sum() - (hazard * exposure).sum())
+        onward = hazard[lost, :PIECES] * pt.exp(eta[arm[lost], None])
+        spent = onward * remaining
+        lived = (pt.exp(spent - spent.cumsum(1)) * -pt.expm1(-spent) / onward).sum(1)
+        survival = shares @ (time > HORIZON) + shares[:, lost] @ pt.exp(-spent.sum(1))
+        rmst = shares @ np.minimum(time, HORIZON) + shares[:, lost] @ lived
+        for name, by_arm, difference in (("survival", survival, "effect"), ("rmst", rmst, "gain")):
+            pm.Deterministic(name, pooling @ by_arm)
+            pm.Deterministic(difference, by_arm[1] - by_arm[0])
+    return model
+
+
+def weibull_by_hand(data):
     """A Weibull regression, and the same estimands on the completed data."""
     time, event = data["time"].to_numpy(), data["event"].to_numpy()
     treated = (data["arm"] == "treated").to_numpy().astype(int)
@@ -72,6 +105,10 @@ def by_hand(data):
     return model
 
 
+def in_r(robust, data):
+    return seconds_in_r(SURVIVAL_SCRIPT.replace("ROBUST", robust), data)
+
+
 def usual_analysis(data):
     fitted = problem(data)
     return fitted.coefficients(), fitted.estimate()
@@ -86,15 +123,12 @@ CASES = [
         "survival_difference",
         (300, 100_000),
         by_hand=by_hand,
-        by_hand_sizes=(1_000, 100_000),
-        difference="It has a Weibull hazard, no hazard ratio, and no sampling error of averages.",
+        by_hand_sizes=(1_000, 10_000),
+        difference="Its hazard has 20 pieces. It has no hazard ratio, and no error of averages.",
         peers=tuple(
-            Peer(
-                "R survival: coxph and survfit",
-                size,
-                usual_analysis,
-                partial(seconds_in_r, SURVIVAL_SCRIPT),
-            )
+            Peer(f"R's coxph(robust = {robust}) and survfit", size, usual_analysis, timing)
+            for robust in ("TRUE", "FALSE")
+            for timing in [partial(in_r, robust)]
             for size in (300, 100_000)
         ),
     ),
@@ -106,6 +140,9 @@ CASES = [
             priors,
             "survival_difference",
             (300, 100_000),
+            by_hand=weibull_by_hand,
+            by_hand_sizes=(1_000, 100_000) if family == "weibull" else (),
+            difference="It has no hazard ratio, and no sampling error of averages.",
         )
         for family in ("weibull", "exponential", "piecewise")
     ),

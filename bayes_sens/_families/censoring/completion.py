@@ -102,26 +102,26 @@ class Futures:
     def __init__(self, completion: Completion, eta: Array) -> None:
         self.completion = completion
         self._power = np.exp(eta[completion.groups, None]) ** (completion.ending == EVENT)
-        self._lost = -np.expm1(self._power * completion.log_keep)
-        self._carry = Recurrence((1 - self._lost) * completion.continues)
+        self.lost = -np.expm1(self._power * completion.log_keep)
+        self.carry = Recurrence((1 - self.lost) * completion.continues)
 
     def present(self, values: Array) -> Array:
         """Return the total of the rows' values among those still there: (..., node, step)."""
-        return self._carry(self.completion.arrivals(values))
+        return self.carry(self.completion.arrivals(values))
 
     def expected(self, payoffs: Array) -> Array:
         """Return each row's expected total of payoffs (..., node, step) for being there."""
-        return self.completion.by_row(self._carry(payoffs, backward=True))
+        return self.completion.by_row(self.carry(payoffs, backward=True))
 
     @cached_property
     def events(self) -> Array:
         """The expected weight of events at each step."""
-        return (self.present(np.ones(len(self.completion.rows))) * self._lost).sum(0)
+        return (self.present(np.ones(len(self.completion.rows))) * self.lost).sum(0)
 
     @cached_property
     def event_chances(self) -> Array:
         """Each row's chance of the event of interest."""
-        return self.expected(self._lost * (self.completion.ending == EVENT))
+        return self.expected(self.lost * (self.completion.ending == EVENT))
 
     def influence(self, values: Array, per_event: Array, per_exposure: Array | None) -> Array:
         """Return every row's influence, in person and through the fits, on some expected totals.
@@ -132,10 +132,10 @@ class Futures:
         completion = self.completion
         per_event = per_event[..., None, :]
         exposed = 0 if per_exposure is None else per_exposure[..., None, :] * completion.exposure
-        onward = self._carry(per_event * self._lost + exposed, backward=True)
+        onward = self.carry(per_event * self.lost + exposed, backward=True)
         # The slope in the log hazard at one step, for someone who is there.
         slopes = per_event - np.roll(onward, -1, axis=-1) * completion.continues
-        slopes *= self._power * completion.odds * (1 - self._lost)
+        slopes *= self._power * completion.odds * (1 - self.lost)
         if completion.sure.any():
             slopes -= exposed * completion.sure
         by_step = (self.present(values) * slopes).sum((0, 2))

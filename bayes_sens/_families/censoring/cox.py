@@ -18,6 +18,7 @@ from bayes_sens._core.errors import InputError, listing
 from bayes_sens._estimation.blocks import standard_errors
 from bayes_sens._families.censoring.completion import Completion, Futures
 from bayes_sens._families.censoring.followup import COMPETING, EVENT, FollowUp
+from bayes_sens._families.censoring.guesses import Totals
 from bayes_sens._families.censoring.hazard import FAR_INDEX, FLAT, Covariates, HazardModel, Result
 from bayes_sens._families.censoring.partial import CoxFit
 from bayes_sens._families.censoring.risk_sets import ProductLimit, RiskSets
@@ -37,13 +38,13 @@ class Cox(HazardModel):
                 f"The strata determine {data.by!r}, so no stratum compares its levels. Stratify "
                 "by something else, or name that column in cluster= instead."
             )
-        self._contrasts = data.contrasts[:, covariates.kept] @ covariates.basis
+        self.contrasts = data.contrasts[:, covariates.kept] @ covariates.basis
         sets = RiskSets(data, data.strata, len(data.time) + MOST_STEPS)
         fit = CoxFit(data, sets, covariates)
-        if (endless := standard_errors(self._contrasts @ fit.root) > FLAT**-0.5).any():
-            logs = self._contrasts @ fit.beta
+        if (endless := standard_errors(self.contrasts @ fit.root) > FLAT**-0.5).any():
+            logs = self.contrasts @ fit.beta
             self.infinite = np.sign(logs) * (endless & (np.abs(logs) > FAR_INDEX / 3))
-            penalty = self._contrasts[endless].T @ self._contrasts[endless] / PENALTY_SD**2
+            penalty = self.contrasts[endless].T @ self.contrasts[endless] / PENALTY_SD**2
             fit = CoxFit(data, sets, covariates, penalty=penalty)
         self._fit = fit
         self._cumulative = sets.while_at_risk(fit.hazard[None])[0]
@@ -98,7 +99,11 @@ class Cox(HazardModel):
     def _arms(self) -> list[tuple[Completion, ProductLimit]]:
         data = self.data if self._exact_curves else self._rounded
         most = max(self._most, len(data.time) * self._exact_curves)
-        fits = self._fits(data, self._cells, most, self._within_arms or self._covariates)
+        covariates = self._within_arms or self._covariates
+        usual = np.zeros(len(data.names))
+        usual[self._covariates.kept] = self.theta[1:]
+        start = np.linalg.solve(covariates.basis, usual[covariates.kept])
+        fits = self._fits(data, self._cells, most, covariates, start * (np.abs(start) < 3).all())
         sets = fits[0].sets
         arm_of_cell = np.zeros(self._cells.max() + 1, dtype=int)
         arm_of_cell[self._cells] = data.arm
@@ -175,19 +180,46 @@ class Cox(HazardModel):
         chances = ProductLimit(time, data.entry[rows], data.weights[rows]).chances(events)
         return np.array([self.arm(arm, -100, False)[0], start + payoffs @ chances])
 
-    def ratios(self, eta: Array, errors: bool) -> Result:
+    def ratios(self, eta: Array, guess: Array | None = None) -> Result:
         contrasts = self.data.contrasts[:, self._covariates.kept]
         logs = contrasts @ self.theta[1:]
-        influence = contrasts @ self.influence[1:] if errors else None
-        if not eta.any() or not len(logs):
+        influence = contrasts @ self.influence[1:]
+        if not eta.any():
             return logs, influence
         # The change is added to the usual fit, whose times are never rounded.
         usual = self._dropouts.fits[0]
-        model = (usual.data, usual.sets, usual.covariates, usual.beta, usual.penalty)
-        fit = CoxFit(*model, futures=Futures(self._dropouts, eta), rough=not errors)
-        if influence is not None:
-            influence += fit.influence_on(self._contrasts) - self._contrasts @ usual.influence
-        return logs + self._contrasts @ (fit.beta - usual.beta), influence
+        start = usual.beta if guess is None else usual.beta + guess
+        model = (usual.data, usual.sets, usual.covariates, start, usual.penalty)
+        fit = CoxFit(*model, futures=Futures(self._dropouts, eta), rough=guess is not None)
+        influence += fit.influence_on(self.contrasts) - self.contrasts @ usual.influence
+        return logs + self.contrasts @ (fit.beta - usual.beta), influence
+
+    def totals(self, eta: Array) -> tuple[Totals, Array, Totals]:
+        completion = self._dropouts
+        usual = completion.fits[0]
+        data = usual.data
+        arms = np.arange(len(data.members))
+        terms = np.vstack([np.ones(len(data.time)), usual.covariates.index(usual.beta)[1]])
+        risks = usual.risk * data.weights * (data.arm == arms[:, None])
+        observed = Totals(
+            usual.sets.events * (usual.sets.ending == EVENT),
+            terms[1:] @ (data.weights * data.event),
+            np.array([usual.sets.at_risk(terms * own) for own in risks]),
+        )
+        arrivals = completion.arrivals(terms[:, completion.rows])
+        member = 1.0 * (completion.groups == arms[:, None])
+        events = np.zeros((len(eta), len(arms), len(observed.events)))
+        score = np.zeros((*events.shape[:2], len(observed.score)))
+        at_risk = np.zeros((len(eta), *observed.at_risk.shape))
+        for place, value in enumerate(eta):
+            futures = Futures(completion, np.full(len(arms), value))
+            present = futures.carry(arrivals)
+            failing = member @ (present * futures.lost) * (completion.ending == EVENT)
+            events[place][:, completion.steps] = failing[0]
+            score[place] = failing[1:].sum(2).T
+            exposed = member @ (present * completion.exposure)
+            at_risk[place][..., completion.steps] = exposed.swapaxes(0, 1)
+        return observed, usual.information, Totals(events, score, at_risk)
 
     def _index(self, theta: Array) -> Array:
         index = theta[..., :1] + theta[..., 1:] @ self._covariates.centred

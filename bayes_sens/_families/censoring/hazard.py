@@ -13,6 +13,7 @@ from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._estimation.blocks import NormalEstimates, standard_errors, weak_variable
 from bayes_sens._families.censoring.followup import FollowUp
+from bayes_sens._families.censoring.guesses import Totals
 from bayes_sens._families.censoring.risk_sets import totals_by
 from bayes_sens._numerics.newton import covariance_root, maximise
 
@@ -120,6 +121,8 @@ class HazardModel(ABC):
     description: str
     measures: list[str]
     """What `arm` estimates. The restricted mean is a share of the horizon."""
+    contrasts: Array
+    """Maps the whitened coefficients to the log hazard ratios."""
     infinite: Any = 0
     """The sign of each log hazard ratio that is infinite; `ratios` then gives a finite centre."""
 
@@ -154,8 +157,15 @@ class HazardModel(ABC):
         """Estimate the chance of the event by each of some times."""
 
     @abstractmethod
-    def ratios(self, eta: Array, errors: bool) -> Result:
-        """Estimate the log hazard ratios, with the dropouts followed to the horizon."""
+    def ratios(self, eta: Array, guess: Array | None = None) -> Result:
+        """Estimate the log hazard ratios, with the dropouts followed to the horizon.
+
+        From a ``guess`` at how far the whitened coefficients move, a rough fit will do.
+        """
+
+    @abstractmethod
+    def totals(self, eta: Array) -> tuple[Totals, Array, Totals]:
+        """Return the first three arguments of `guessed_moves`, with all arms at each ``eta``."""
 
     @abstractmethod
     def by_row(self, theta: Tensor) -> Tensor:

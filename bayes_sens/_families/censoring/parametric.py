@@ -1,7 +1,7 @@
 """Proportional hazards with a baseline of a stated shape, which the arms share."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayes_sens._core.errors import InputError, listing
 from bayes_sens._estimation.blocks import standard_errors
 from bayes_sens._families.censoring.baselines import Weibull, choose_baseline
 from bayes_sens._families.censoring.followup import FollowUp
+from bayes_sens._families.censoring.guesses import Totals
 from bayes_sens._families.censoring.hazard import (
     FAR_INDEX,
     FLAT,
@@ -70,7 +71,9 @@ class Parametric(HazardModel):
         classical = data.sampling.classical
         super().__init__(data, labels, basis @ point, basis @ root, scores, top.value, classical)
         self._jackknife = basis @ root @ scores
+        self.contrasts = data.contrasts[:, covariates.kept] @ covariates.basis
         self._point = point
+        self._lost = np.flatnonzero(data.dropout & data.unfinished)
         self._risk = np.exp(covariates.index(point[split:])[0])
         self.description = baseline.description
         self.measures = ["survival", "rmst"]
@@ -179,45 +182,78 @@ class Parametric(HazardModel):
             found.append(self._mean(arm, np.zeros(kinds.shape), rows, added, True))
         return np.concatenate([mean for mean, _ in found]), np.vstack([own for _, own in found])
 
-    def ratios(self, eta: Array, errors: bool) -> Result:
+    def _further(self, own: Array, risk: Array, eta: Array) -> Array:
+        """Return the dropouts' expected events and cumulative baseline hazard, after leaving."""
+        times = np.append(self._time[self._lost], self.data.horizon)
+        spent = self.baseline.cumulative(own, times)
+        left = spent[-1] - spent[:-1]
+        rate = np.exp(eta)[self.data.arm[self._lost]] * risk
+        exposure = left * special.exprel(-rate * left)
+        return np.array([rate * exposure, exposure])
+
+    @cached_property
+    def _exposures(self) -> tuple[Array, Array]:
+        """Each row's cumulative baseline hazard, and its slopes in the baseline's variables."""
+        own = self.theta[: self._split]
+        steps = STEP * np.eye(self._split)
+        at = partial(self.baseline.cumulative, time=self._time)
+        return at(own), np.array([at(own + h) - at(own - h) for h in steps]) / (2 * STEP)
+
+    def ratios(self, eta: Array, guess: Array | None = None) -> Result:
         """Fit again with the baseline's shape held, which is a Poisson regression."""
         data = self.data
-        contrasts = data.contrasts[:, self._covariates.kept]
-        lost = data.dropout & data.unfinished
-        factor = np.exp(eta)[data.arm]
-
-        def completed(own: Array, risk: Array) -> tuple[Array, Array]:
-            """Return each row's expected events, and its expected cumulative baseline hazard."""
-            seen = self.baseline.cumulative(own, self._time)
-            left = lost * (self.baseline.cumulative(own, np.array([data.horizon])) - seen)
-            further = left * special.exprel(-factor * risk * left)
-            return data.event + factor * risk * further, seen + further
-
-        events, exposure = completed(self.theta[: self._split], self._risk)
+        lost = self._lost
+        events = 1.0 * data.event
+        exposure = self._exposures[0].copy()
+        further = self._further(self.theta[: self._split], self._risk[lost], eta)
+        events[lost] += further[0]
+        exposure[lost] += further[1]
+        total = data.weights @ events
 
         def height(point: Array) -> Height:
-            index, x = self._covariates.index(point[1:])
-            x = np.vstack([np.ones(len(index)), x])
-            rate = np.exp(point[0] + index)
-            expected = data.weights * rate * exposure
-            value = data.weights * events @ (point[0] + index) - expected.sum()
-            gradient = x @ (data.weights * events - expected)
-            return Height(value, gradient, x * expected @ x.T, (x, rate))
+            index, x = self._covariates.index(point)
+            rate = np.exp(index)
+            level = total / (data.weights * exposure @ rate)
+            expected = level * data.weights * rate * exposure
+            x = x - (x @ expected / total)[:, None]
+            value = data.weights * events @ index + total * np.log(level)
+            return Height(value, x @ (data.weights * events), x * expected @ x.T, (x, level * rate))
 
-        point, top = summit(height, np.append(0, self._point[self._split :]), not errors)
-        whitened = np.pad(contrasts @ self._covariates.basis, [(0, 0), (1, 0)])
-        if not errors:
-            return whitened @ point, None
-        x = np.linalg.solve(top.information, whitened.T).T @ top.details[0]
+        start = self._point[self._split :] + (0 if guess is None else guess)
+        point, top = summit(height, start, guess is not None)
+        x, rate = top.details
+        x = np.linalg.solve(top.information, self.contrasts.T).T @ x
 
         def scores(own: Array, risk: Array) -> Array:
-            events, exposure = completed(own, risk)
-            return x * (events - top.details[1] * exposure)
+            events, exposure = self._further(own, risk, eta)
+            return x[:, lost] * (events - rate[lost] * exposure)
 
-        influence = x * (events - top.details[1] * exposure)
-        influence += self._slopes(scores, slice(None)) @ self._jackknife
+        slopes = self._slopes(scores, lost)
+        slopes[:, : self._split] -= x * (rate * data.weights) @ self._exposures[1].T
+        influence = x * (events - rate * exposure) + slopes @ self._jackknife
+        contrasts = data.contrasts[:, self._covariates.kept]
         usual = contrasts @ (self.influence - self._jackknife)[self._split :]
-        return whitened @ point, influence + usual
+        return self.contrasts @ point, influence + usual
+
+    def totals(self, eta: Array) -> tuple[Totals, Array, Totals]:
+        data = self.data
+        lost = self._lost
+        arms = np.arange(len(data.members))
+        x = self._covariates.index(self._point[self._split :])[1]
+        terms = np.vstack([np.ones(len(data.time)), x])
+        member = data.weights * (data.arm == arms[:, None])
+        expected = self._risk * self._exposures[0]
+        seen = terms @ (data.weights * data.event)
+        observed = Totals(seen[:1], seen[1:], (member * expected @ terms.T)[..., None])
+        centred = x - seen[1:, None] / seen[0]
+        own = self.theta[: self._split]
+        risk = self._risk[lost]
+        member = member[:, lost]
+        terms = terms[:, lost]
+        further = (self._further(own, risk, np.full(len(arms), value)) for value in eta)
+        sums = np.array([np.array([e, risk * h])[:, None] * member @ terms.T for e, h in further])
+        added = Totals(sums[:, 0, :, :1], sums[:, 0, :, 1:], sums[:, 1, ..., None])
+        return observed, centred * (data.weights * expected) @ centred.T, added
 
     def lifetimes(self, rng: np.random.Generator, theta: Array) -> Array:
         needed = rng.exponential(size=len(self._time)) / np.exp(self._index(theta))

@@ -59,6 +59,7 @@ class CoxFit:
             self._row_events[completion.rows] += futures.event_chances * completion.weights
         self.beta, top = summit(self._height, np.zeros(size) if start is None else start, rough)
         self.loglik = top.value
+        self.information = top.information
         self.root = covariance_root(top.information)
         self.risk, self.hazard, self._totals, self._means, self._x = top.details
 

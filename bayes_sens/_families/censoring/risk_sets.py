@@ -5,8 +5,10 @@ Efron's method for ties is Breslow's on sub-steps. The ``d`` events at one time 
 in the risk set. Steps are ordered by stratum, then by time.
 """
 
+from typing import Any
+
 import numpy as np
-from scipy.linalg import lapack
+from scipy import linalg
 
 from bayes_sens._core.arrays import Array
 from bayes_sens._families.censoring.followup import CENSORED, FollowUp
@@ -24,7 +26,8 @@ class Recurrence:
         if not b.size:
             return b
         columns = b.reshape(-1, self._band.shape[1]).T
-        solved = lapack.dtbtrs(self._band, columns, "L", "T" if backward else "N", "U")[0]
+        solve: Any = linalg.get_lapack_funcs("tbtrs")
+        solved = solve(self._band, columns, "L", "T" if backward else "N", "U")[0]
         return solved.T.reshape(b.shape)
 
 

@@ -23,8 +23,10 @@ from bayes_sens._estimation.blocks import Block, Noise, standard_errors
 from bayes_sens._estimation.estimator import Estimator
 from bayes_sens._estimation.moments import Moments
 from bayes_sens._families.censoring.followup import CENSORED
+from bayes_sens._families.censoring.guesses import guessed_moves
 from bayes_sens._families.censoring.hazard import HazardModel, Result
 from bayes_sens._numerics.newton import matrix_root
+from bayes_sens._numerics.search import rows_in
 from bayes_sens._numerics.shares import moved_share
 
 # Chebyshev's extrema, in the order in which doubling their number adds them, and at which doubling.
@@ -74,7 +76,7 @@ class SparseGrid:
 def _grids(size: int, far: bool) -> tuple[SparseGrid, SparseGrid]:
     """Return grids for estimates and for errors, finer if eta can move the estimates ``far``."""
     if size <= 1:
-        return SparseGrid(size, 4.0, 5, 0), SparseGrid(size, 4.0, 4, 0)
+        return SparseGrid(size, 4.0, 4 + far, 0), SparseGrid(size, 4.0, 4, 0)
     together = TOGETHER.get(size, (2, 2))[far]
     scale = 3.5 if together > 4 else 2.5
     errors = SparseGrid(size, scale, *((3, 2) if size <= 3 else (2, 0)))
@@ -103,7 +105,7 @@ def _arm(arm: int, model: HazardModel, eta: Array, errors: bool) -> Result:
 
 
 def _ratios(model: HazardModel, eta: Array, errors: bool) -> Result:
-    return model.ratios(eta, errors)
+    return model.ratios(eta)
 
 
 def _amounts(model: HazardModel, eta: Array, errors: bool) -> Result:
@@ -158,6 +160,31 @@ class Surface(Estimator):
         """Each part's results at the null."""
         return [part.evaluate(self.model, np.zeros(len(self._names)), True) for part in self._parts]
 
+    def _spread(self, part: Part, grid: SparseGrid) -> Array:
+        """Return a part's nodes with a column for every arm."""
+        eta = np.zeros((len(grid.eta), len(self._names)))
+        eta[:, part.arms] = grid.eta
+        return eta
+
+    def _tabulated(self, model: HazardModel, part: Part) -> tuple[Array, list[Array]]:
+        """Return the estimates at one grid's nodes, and the influences at the other's."""
+        nodes, wanted = (list(map(tuple, self._spread(part, own))) for own in self._grids(part))
+        found = {eta: part.evaluate(model, np.array(eta), eta in wanted) for eta in nodes}
+        return np.array([own for own, _ in found.values()]), [found[eta][1] for eta in wanted]
+
+    def _guessed(self, model: HazardModel, part: Part) -> tuple[Array, list[Array]]:
+        """Do the same with guesses, corrected by the fits that the influences need anyway."""
+        grid, error_grid = self._grids(part)
+        nodes = self._spread(part, grid)
+        wanted = self._spread(part, error_grid)
+        values, places = np.unique(nodes, return_inverse=True)
+        moves = guessed_moves(*model.totals(values), places.reshape(nodes.shape))
+        guesses = moves[rows_in(wanted, nodes)]
+        logs, influences = zip(*map(model.ratios, wanted, guesses), strict=True)
+        missed = error_grid.solver @ (logs - guesses @ model.contrasts.T)
+        corrections = error_grid.terms(list(grid.eta.T)) @ missed
+        return moves @ model.contrasts.T + corrections, list(influences)
+
     @cached_property
     def _tables(self) -> tuple[Moments, list[Array], list[Array]]:
         """The noise, and each part's coefficients for estimates and for the roots of errors."""
@@ -165,20 +192,12 @@ class Surface(Estimator):
         estimates = []
         influences = []
         for part, usual in zip(self._parts, self.usual, strict=True):
-            grid, error_grid = self._grids(part)
-            wanted = set(map(tuple, error_grid.eta))
-            found = {}
-            for point in map(tuple, grid.eta):
-                eta = np.zeros(len(self._names))
-                eta[part.arms] = point
-                found[point] = part.evaluate(coarse, eta, point in wanted)
-            null = found[tuple(grid.eta[0])]
-            changes = np.array([values for values, _ in found.values()]) - null[0]
-            estimates.append(grid.solver @ changes)
+            tabulate = self._guessed if part.evaluate is _ratios else self._tabulated
+            changes, found = tabulate(coarse, part)
+            estimates.append(self._grids(part)[0].solver @ (changes - changes[0]))
             estimates[-1][0] += usual[0]
-            influences += [
-                found.pop(tuple(eta))[1] + (usual[1] - null[1]) for eta in error_grid.eta
-            ]
+            shift = usual[1] - found[0]
+            influences += [found.pop(0) + shift for _ in range(len(found))]
         block: Any = self.model.block
         noise = Moments(block, partial(_gathered, influences), False, NEGLECTED)
         influences.clear()  # They are large, and the noise has no more need of them.
@@ -264,8 +283,8 @@ class Surface(Estimator):
         steps = [
             estimate[..., None, :] + 1e-20j * root.swapaxes(-1, -2) for estimate, root in found
         ]
-        results = self._combine(steps, list(eta[..., None]))
-        results = np.broadcast_to(results, (eta.shape[1], *results.shape[-2:]))
+        combined = self._combine(steps, list(eta[..., None]))
+        results: Any = np.broadcast_to(combined, (eta.shape[1], *combined.shape[-2:]))
         return results[:, 0].real.copy(), 1e20 * results.imag.swapaxes(1, 2)
 
     def point(self, eta: Values, exact: bool = False) -> Point:

@@ -48,7 +48,7 @@ class Gaps:
 
     def _fill(self, sample: Sample, columns: Array, earlier: Array, gaps: Array) -> Stage:
         label = listing(sample.names[j] for j in columns)
-        people = sample.sampling.counts @ (~gaps & (self._shares > 0))
+        people = float(sample.sampling.counts @ (~gaps & (self._shares > 0)))
         known = self.matrix[:, earlier]
         weights = self._shares * ~gaps
         names = [sample.names[j] for j in earlier]
@@ -58,7 +58,7 @@ class Gaps:
         observed = np.nan_to_num(self.matrix[:, columns])
         gamma = basis @ ((known @ basis).T * weights @ observed)
         self.matrix[np.ix_(gaps, columns)] = known[gaps] @ gamma
-        inflation = 1.0 if sample.sampling.survey else np.sqrt(people / (people - len(earlier)))
+        inflation = 1.0 if sample.sampling.survey else (people / (people - len(earlier))) ** 0.5
         return Stage(columns, earlier, gaps, basis, gamma, inflation)
 
     def influence(self, weights: Array, beta: Array) -> Array:
