@@ -13,8 +13,10 @@ def moved_share(share: Tensor, error: Tensor) -> Tensor:
     close to the beta posterior from Jeffreys's prior at the effective sample size.
     """
     share = xp.clip(share, 1e-12, 1 - 1e-12)
-    inside = share * xp.maximum(1 + error / (3 * share), 0.0) ** 3
-    outside = (1 - share) * xp.maximum(1 - error / (3 * (1 - share)), 0.0) ** 3
+    up = xp.maximum(1 + error / (3 * share), 0.0)
+    down = xp.maximum(1 - error / (3 * (1 - share)), 0.0)
+    inside = share * up * up * up
+    outside = (1 - share) * down * down * down
     return inside / (inside + outside)
 
 

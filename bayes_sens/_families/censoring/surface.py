@@ -11,7 +11,8 @@ hazard model's whitened error, and ``sampling_noise`` for the rest.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial, reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -61,22 +62,23 @@ class SparseGrid:
 
     def terms(self, eta: Sequence[Tensor]) -> Tensor:
         """Return products of Chebyshev's polynomials, by ``T[n + k] = 2 T[n] T[k] - T[n - k]``."""
-        terms = np.ones(1)
+        factors = []
         for value, degrees in zip(eta, self._degrees.T, strict=True):
             x = xp.column(xp.tanh(value / self._scale))
             own = xp.concatenate([0 * x + 1, x], axis=-1)
             for _ in range(self._doublings):
                 higher = 2 * own[..., -1:] * own[..., 1:] - own[..., -2::-1]
                 own = xp.concatenate([own, higher], axis=-1)
-            terms = terms * own[..., degrees]
-        return terms
+            factors.append(own[..., degrees])
+        return reduce(mul, factors) if factors else np.ones(1)
 
 
 @cache
 def _grids(size: int, far: bool) -> tuple[SparseGrid, SparseGrid]:
     """Return grids for estimates and for errors, finer if eta can move the estimates ``far``."""
     if size <= 1:
-        return SparseGrid(size, 4.0, 4 + far, 0), SparseGrid(size, 4.0, 4, 0)
+        errors = SparseGrid(size, 4.0, 4, 0)
+        return SparseGrid(size, 4.0, 5, 0) if far else errors, errors
     together = TOGETHER.get(size, (2, 2))[far]
     scale = 3.5 if together > 4 else 2.5
     errors = SparseGrid(size, scale, *((3, 2) if size <= 3 else (2, 0)))
@@ -218,10 +220,10 @@ class Surface(Estimator):
         """Return each part's estimates, and the first columns of the root of their covariance."""
         results = []
         for part, estimates, roots in zip(self._parts, *self._tables[1:], strict=True):
-            terms = [
-                grid.terms([values[self._names[a]] for a in part.arms])
-                for grid in self._grids(part)
-            ]
+            grid, error_grid = self._grids(part)
+            eta = [values[self._names[a]] for a in part.arms]
+            terms = [grid.terms(eta)]
+            terms.append(terms[0] if error_grid is grid else error_grid.terms(eta))
             roots = roots[..., :rank]
             root = xp.split_last(xp.dot(terms[1], roots.reshape(len(roots), -1)), roots.shape[1:])
             estimate = xp.dot(terms[0], estimates)
