@@ -8,7 +8,7 @@ lung = bs.datasets.lung()
 lung = lung.assign(died=lung["status"] == 2, sex=lung["sex"].map({1: "men", 2: "women"}))
 
 problem = bs.Censoring(
-    "time ~ age + sex", lung, event="died", horizon=365, by={"sex": ["men", "women"]}
+    "time ~ age + sex", lung, event="died", horizon=730, by={"sex": ["men", "women"]}
 )
 
 # Dropouts probably fare worse, and for much the same reasons in both groups.
@@ -18,5 +18,5 @@ priors = {
 
 if __name__ == "__main__":
     fit = problem.fit(priors, random_seed=1)
-    print(fit.compare().loc[["survival_difference", "rmst_difference"]])
+    print(fit.compare().loc[["hazard_ratio", "rmst_difference"]])
     print(fit.explain())

@@ -216,7 +216,7 @@ class Parametric(HazardModel):
             level = total / (data.weights * exposure @ rate)
             expected = level * data.weights * rate * exposure
             x = x - (x @ expected / total)[:, None]
-            value = data.weights * events @ index + total * np.log(level)
+            value = float(data.weights * events @ index + total * np.log(level))
             return Height(value, x @ (data.weights * events), x * expected @ x.T, (x, level * rate))
 
         start = self._point[self._split :] + (0 if guess is None else guess)
