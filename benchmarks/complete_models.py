@@ -58,6 +58,38 @@ def missing_outcome(family, rng, **options):
     return bs.MissingOutcome(formula, data, family, {"arm": arms}, offset="time", **options)
 
 
+def visits(rng):
+    """People leave after a poor visit, and the drug changes how one visit predicts the next."""
+    drug = rng.integers(2, size=ROWS)
+    data = pd.DataFrame({"arm": np.take(["placebo", "drug"], drug), "x": rng.normal(size=ROWS)})
+    last = data["x"]
+    gone = np.zeros(ROWS, dtype=bool)
+    for name in ("first", "second", "y"):
+        gone |= rng.random(ROWS) < expit(0.7 * last - 1.8)
+        last = rng.normal(0.3 * drug + (0.9 - 0.2 * drug) * last, 0.7)
+        data[name] = np.where(gone, np.nan, last)
+    by = {"arm": ["placebo", "drug"]}
+    return bs.MissingOutcome("y ~ arm + x", data, by=by, completion="~ arm * (x + first + second)")
+
+
+def censoring(family, rng, shape=1.0, visits=None, **options):
+    x = rng.normal(size=ROWS)
+    drug, site = rng.integers(2, size=(2, ROWS))
+    risk = np.exp(0.5 * x - 0.4 * drug + 0.5 * site * ("strata" in options))
+    entry = rng.uniform(0, 0.3, ROWS) * (rng.random(ROWS) < 0.5) * ("entry" in options)
+    life = (entry**shape + rng.exponential(size=ROWS) / risk) ** (1 / shape)
+    other = entry + rng.exponential(3 if "competing" in options else 1e9, ROWS)
+    leaves = entry + rng.exponential(np.exp(0.7 - 0.3 * x))
+    times = np.array([life, other, leaves, rng.uniform(0.7, 2, ROWS)])
+    times = times if visits is None else np.ceil(times * visits) / visits
+    how = dict(zip(("died", "other", "left"), times.argmin(0) == np.c_[:3], strict=True))
+    columns = {"time": times.min(0), "x": x, "site": site, "entry": entry, "n": 1 + site}
+    data = pd.DataFrame(columns | how | {"arm": np.take(["placebo", "drug"], drug)})
+    formula = options.pop("formula", "time ~ arm + x")
+    by = {"arm": ["placebo", "drug"]}
+    return bs.Censoring(formula, data, "died", 1, "left", by, family, **options)
+
+
 def confounder(family, rng):
     x, u, noise = rng.normal(size=(3, ROWS))
     t = 0.4 * x + 0.3 * u + noise
@@ -115,11 +147,19 @@ def table(build, rng, **options):
     return build(data, variables, {"both": {"a": "yes", "b": "yes"}}, "n", **options)
 
 
+def arms(rng):
+    cells = [["placebo", "drug"], ["no", "yes", None]]
+    data = pd.MultiIndex.from_product(cells, names=["arm", "cured"]).to_frame(index=False)
+    data["n"] = rng.multinomial(600, [0.27, 0.15, 0.08, 0.16, 0.22, 0.12])
+    return bs.IncompleteTable(data, {"cured": ["no", "yes"]}, counts="n", by={"arm": cells[0]})
+
+
 def normal(mean, sd):
     return pm.Normal.dist(mean, sd)
 
 
 DELTAS = {"delta_placebo": normal(0, 0.3), "delta_drug": normal(-0.5, 0.4)}
+ETAS = {"eta_placebo": normal(0, 0.3), "eta_drug": normal(0.7, 0.3)}
 CORRELATIONS = {"rho": normal(0.28, 0.1), "rho_outcome": normal(0.2, 0.05)}
 RATES = {"sensitivity": pm.Beta.dist(92, 8), "specificity": pm.Beta.dist(95, 5)}
 BY_OUTCOME = {f"{k}_{group}": v for k, v in RATES.items() for group in ("controls", "cases")}
@@ -143,6 +183,25 @@ CASES = {
     "missing outcome, completion": Case(
         partial(missing_outcome, "binomial", completion="~ x"), DELTAS, ESTIMATING_EQUATIONS
     ),
+    "missing outcome, earlier visits": Case(visits, DELTAS, ESTIMATING_EQUATIONS),
+    **{
+        f"censoring, {label}": Case(
+            partial(censoring, family, **options), ETAS, ESTIMATING_EQUATIONS
+        )
+        for label, family, options in [
+            ("cox", "cox", {"shape": 1.4}),
+            ("kaplan-meier", "cox", {"formula": "time ~ 1"}),
+            ("tied times and counts", "cox", {"visits": 6, "weights": "n"}),
+            (
+                "strata, entry and competing",
+                "cox",
+                {"strata": "site", "entry": "entry", "competing": "other"},
+            ),
+            ("weibull", "weibull", {"shape": 1.4}),
+            ("exponential", "exponential", {}),
+            ("piecewise", "piecewise", {}),
+        ]
+    },
     **for_each_family("confounder", confounder, CORRELATIONS),
     "confounder, published": Case(
         lambda _: bs.HiddenConfounder.from_summary(0.5, 0.1, 200), CORRELATIONS
@@ -168,6 +227,9 @@ CASES = {
     "outcome error": Case(
         partial(measurement, "outcome", "gaussian", errors="classical"), {"gamma": normal(0.1, 0.1)}
     ),
+    "outcome error, poisson": Case(
+        partial(measurement, "outcome", "poisson", errors="classical"), {"gamma": normal(0.1, 0.1)}
+    ),
     "meta, copas": Case(
         partial(meta, [bs.meta.Copas("positive")]),
         CHANCES | {"rho_selection": pm.Uniform.dist(0, 0.8)},
@@ -187,6 +249,7 @@ CASES = {
     "table": Case(
         partial(table, bs.IncompleteTable), {"delta_a": normal(0.5, 1), "delta_b": normal(0, 1)}
     ),
+    "table, by arm": Case(arms, {f"delta_cured_{k[6:]}": prior for k, prior in DELTAS.items()}),
     "table, BRD7": Case(partial(table, bs.BRDTable, model=7), {}),
     "table, BRD12": Case(
         partial(table, bs.BRDTable), {"alpha_k": normal(0, 1), "beta_k": normal(0, 1)}
@@ -207,11 +270,10 @@ def gaps(first, second):
     return np.abs(found).T / first.std()
 
 
-def compare(case, draws=1000, chains=4):
+def compare(problem, priors, draws=1000, chains=4):
     """Return the worst gap, its error and its name, the greatest R-hat, and the divergences."""
-    problem = case.make(np.random.default_rng(0))
-    fit = problem.fit(case.priors, draws=2500, random_seed=1, progressbar=False)
-    model = problem.complete_model(case.priors)
+    fit = problem.fit(priors, draws=2500, random_seed=1, progressbar=False)
+    model = problem.complete_model(priors)
     options = {"cores": 1, "target_accept": 0.9, "compute_convergence_checks": False}
     trace = pm.sample(draws, chains=chains, model=model, random_seed=1, quiet=True, **options)
     results = []
@@ -236,7 +298,8 @@ def main():
     for label, case in CASES.items():
         if label.startswith(only):
             start = time.process_time()
-            gap, error, name, r_hat, divergences = compare(case)
+            problem = case.make(np.random.default_rng(0))
+            gap, error, name, r_hat, divergences = compare(problem, case.priors)
             shown = (f"{gap:.2f}", f"{error:.2f}", case.allowance, f"{r_hat:.2f}", divergences)
             passes = "yes" if gap < 4 * error + case.allowance else "NO"
             row(label, name, *shown, number(time.process_time() - start), passes)

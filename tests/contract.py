@@ -13,6 +13,21 @@ from presentation import Presentation
 import bayes_sens as bs
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.terms import stored_name
+from bayes_sens._priors.interpreter import interpret
+from benchmarks.complete_models import SAME_LIKELIHOOD, compare
+
+# NUTS on each of their complete-data models is too slow for the suite.
+BENCHMARKED = (
+    bs.BRDTable,
+    bs.Censoring,
+    bs.Heckman,
+    bs.HiddenConfounder,
+    bs.IncompleteTable,
+    bs.LocalMisspecification,
+    bs.MeasurementError,
+    bs.MetaAnalysis,
+    bs.MissingOutcome,
+)
 
 
 def mcse(draws, **options):
@@ -37,6 +52,27 @@ def assert_same_posterior(first, second, name):
         assert abs(np.quantile(first, p) - np.quantile(second, p)) < 4.5 * error, (name, p)
 
 
+def assert_usable(problem, priors):
+    """Check the names and the dims, and that the density and the estimands exist at the start."""
+    model = problem.complete_model(priors)
+    names = [stored_name(e.variable) for e in problem.estimands.values()]
+    assert {*names, *map(stored_name, problem.parameters)} <= set(model.named_vars)
+    assert model.observed_RVs or not problem._family.width
+    joint = [entry.variable for entry in problem._prior_set(priors).covering(problem.parameters)]
+    for variable in model.unobserved_RVs:
+        assert not variable.ndim or variable.name in (*model.named_vars_to_dims, *joint)
+    outputs = [model.logp(), *model.replace_rvs_by_values([model[name] for name in names])]
+    start = model.initial_point(0)
+    results = interpret(model.value_vars, outputs)(*(start[v.name] for v in model.value_vars))
+    assert all(np.isfinite(result).all() for result in results)
+
+
+def assert_agreement(problem, priors, allowance):
+    gap, error, name, r_hat, _ = compare(problem, priors, draws=600, chains=2)
+    assert gap < 4 * error + allowance, name
+    assert r_hat < 1.05
+
+
 @cache
 def _built(case):
     problem = case().make()
@@ -47,6 +83,8 @@ class Contract(Presentation):
     """Subclasses give `make()`, `priors`, and `fixed`: a value for each sensitivity parameter."""
 
     nuts = True
+    allowance = SAME_LIKELIHOOD
+    """How far NUTS on the complete-data model may lie from the fit, in posterior SDs."""
 
     @pytest.fixture
     def problem(self):
@@ -191,6 +229,23 @@ class Contract(Presentation):
             assert_same_posterior(fit.draws(name), other, name)
         for name in problem.parameters:
             assert_same_posterior(fit.draws(name), trace[stored_name(name)], name)
+
+    def test_the_complete_model_is_labelled_and_finite(self, problem):
+        if not self.has_complete_model(problem):
+            with pytest.raises(bs.InputError, match="bs.OwnModel"):
+                problem.complete_model(self.priors)
+            return
+        assert_usable(problem, self.priors)
+
+    def test_nuts_on_the_complete_model_agrees_with_the_fit(self, problem):
+        if isinstance(problem, BENCHMARKED) or not self.has_complete_model(problem):
+            pytest.skip("benchmarks/complete_models.py has this family")
+        assert_agreement(problem, self.priors, self.allowance)
+
+    def has_complete_model(self, problem):
+        """Clusters and survey designs say how the rows were drawn, not how the data arose."""
+        facts = problem._family.facts
+        return "Clusters" not in facts and "survey" not in facts.get("Errors", "")
 
     def test_arviz_takes_the_draws(self, problem, fit):
         assert len(az.summary(fit.idata)) >= len(problem.estimands)

@@ -9,9 +9,11 @@ import pytest
 from families import ARMS, FAMILIES, answers, people
 from hypothesis import given
 from hypothesis import strategies as st
+from lifetimes import analyse, build, lung, trial
 from scipy import stats
 
 import bayes_sens as bs
+from benchmarks.complete_models import visits
 
 
 def assert_rubins_rules_give_the_posterior(fit, name, analyse, m=200):
@@ -44,6 +46,53 @@ def test_missing_outcomes(family):
 def test_heckman(method):
     fit = bs.Heckman("y ~ x", people(missing=True), "~ z", method).fit({"rho": 0.6}, random_seed=1)
     assert_rubins_rules_give_the_posterior(fit, "mean", mean_of_y)
+
+
+def test_gaps_in_earlier_visits_are_not_taken_as_known():
+    fit = visits(np.random.default_rng(0)).fit({"delta_placebo": 0, "delta_drug": 0}, random_seed=1)
+    assert_rubins_rules_give_the_posterior(fit, "mean", mean_of_y)
+    # With next to no change after the first visit, the outcome is as spread out as that visit.
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"first": np.append(rng.normal(size=200), [np.nan] * 200)}).reset_index()
+    data["y"] = data["first"] + rng.normal(0, 0.01, 400)
+    fit = bs.MissingOutcome("y ~ 1", data, completion="~ first").fit({"delta": 0}, random_seed=1)
+    assert fit.imputations(1)[0]["y"][200:].std() == pytest.approx(data["y"].std(), rel=0.2)
+
+
+@pytest.mark.parametrize("family", ["cox", "weibull"])
+def test_dropouts_are_followed_to_the_horizon(family):
+    data = trial(400, 0).assign(n=lambda d: 1 + d.index % 2)
+    data["left"] |= ~data["died"] & (data["time"] < 1)
+    fit = analyse(data, family, weights="n").fit({"eta_a": -1, "eta_b": 1.5}, random_seed=1)
+
+    def survival(frame):
+        frame = frame[frame["arm"] == "b"]
+        share = np.average(~frame["died"] | (frame["time"] > 1), weights=frame["n"])
+        return share, share * (1 - share) / frame["n"].sum()
+
+    assert_rubins_rules_give_the_posterior(fit, "survival[b]", survival)
+    (copy,) = fit.imputations(1)
+    lost = data["left"] & (data["time"] < 1)
+    assert copy.dtypes.equals(data.dtypes)
+    assert copy["n"].sum() == data["n"].sum()
+    assert copy.loc[data.index[~lost]].equals(data[~lost])
+    completed = copy.loc[data.index[lost]]
+    assert not completed["left"].any()
+    assert (completed["time"] > data["time"][completed.index]).all()
+    assert (completed["died"] | (completed["time"] == 1)).all()
+
+
+def test_a_competing_event_may_come_first():
+    data = pl.from_pandas(lung().assign(other=lambda d: d["other"].astype(int)))
+    options = {"event": "own", "competing": "other", "entry": "entry", "strata": "region"}
+    problem = build(data, **options)
+    at = {"eta_men": 1.0, "eta_women": -1.0}
+    copies = problem.fit(at, 100, random_seed=1).imputations(30)
+    found = np.array([build(copy, **options).estimate()["estimate"] for copy in copies])
+    expected = problem.estimate(at)
+    allowed = 4 * found.std(0) / np.sqrt(30) + 0.1 * expected["se"]
+    assert (abs(found.mean(0) - expected["estimate"]) < allowed).all()
+    assert copies[0]["other"].dtype == data["other"].dtype
 
 
 @pytest.mark.parametrize("name", ["table", "brd"])

@@ -189,6 +189,36 @@ def test_a_shift_that_reaches_only_imputed_values_is_not_in_the_likelihood():
     np.testing.assert_allclose(split, [sd, 2 / 3], rtol=0.05)
 
 
+def test_costly_estimands_match_their_value_at_every_draw():
+    x = np.linspace(-4, 4, 300)
+    model = survey(shift=lambda delta: 0 * delta)
+    with model:
+        pm.Deterministic("risk", pm.math.sigmoid(6 * model["mu"] - 6 + x + model["delta"]).mean())
+    problem = bs.OwnModel(model, {"delta": 0}, "risk")
+    idata = draws_of()
+    del idata["posterior"]["effect"]
+    problem.fit(idata=idata)
+    grid = np.linspace(-6, 6, 400)
+    swept = problem.sweep({"delta": grid}).isel(estimand=0)
+    index = 6 * idata["posterior"]["mu"].values.reshape(-1, 1) - 6 + x
+    for place in range(3, 400, 36):
+        exact = special.expit(index + grid[place]).mean(1)
+        row = swept.isel(delta=place)
+        assert abs(row["estimate"] - exact.mean()) < row["mcse"] / 2
+        assert abs(row["upper"] - np.quantile(exact, 0.975)) < row["mcse_upper"] / 2
+
+
+def test_any_name_and_any_kind_of_estimand():
+    with pm.Model() as model:
+        mu = pm.Normal("1|site", 0, 10)
+        pm.Normal("y", mu, 1, observed=Y)
+        pm.Deterministic("large", mu + pm.Normal("se", 0, 0.1) > 1)
+    problem = bs.OwnModel(model, {"se": 0}, "large")
+    row = problem.sweep({"se": [-0.1]}).sel(se_value=-0.1, estimand="large")
+    assert abs(row["estimate"] - stats.norm(MEAN - 0.1, SD).sf(1)) < 4 * row["mcse"]
+    assert "Over all values of se, the" in problem.fit(random_seed=1).explain()
+
+
 def test_a_hand_written_model_gives_the_built_in_bounds():
     data = pd.DataFrame({"vote": ["no", "yes", None], "n": [300, 500, 200]})
     table = bs.IncompleteTable(data, {"vote": ["no", "yes"]}, {"yes": {"vote": "yes"}}, "n")

@@ -46,6 +46,25 @@ def test_ends_that_are_still_moving_stay_open():
     assert (lower, upper) == (-np.inf, pytest.approx(Y.mean(), abs=0.15 * SD))
 
 
+def test_an_end_that_moves_by_less_than_the_noise_stays_open():
+    with pm.Model() as model:
+        delta = pm.Normal("delta", 0, 1)
+        pm.Normal("y", pm.Flat("effect") + 1e-3 * delta, 1, observed=Y)
+        pm.Normal("other", pm.Normal("apart"), 1, observed=Y)
+    table = bs.OwnModel(model, {"delta": 0}, ["effect", "apart"]).bounds()
+    assert list(ends(table)) == [-np.inf, np.inf]
+    np.testing.assert_allclose(ends(table, "apart"), Y.sum() / 51, atol=0.15 * SD)
+
+
+def test_an_ordering_holds_where_no_data_bear_on_it():
+    with pm.Model() as model:
+        ordered = {"transform": pm.distributions.transforms.ordered, "initval": [-1, 1]}
+        pair = pm.Normal("pair", shape=2, **ordered)
+        pm.Deterministic("effect", pair[1] - pair[0] + pm.Normal("delta"))
+    row = own(model).estimate().loc["effect"]
+    assert abs(row["estimate"] - 2 / np.sqrt(np.pi)) < 4 * row["mcse"]
+
+
 def test_a_tipping_point_is_followed_beyond_the_prior():
     found = biased().tipping_point("effect", "delta")
     np.testing.assert_allclose(found, Y.mean() - np.array([0, 1.96 * SD]), atol=0.3 * SD)

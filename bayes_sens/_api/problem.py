@@ -116,8 +116,9 @@ class Problem:
         eta = {name: np.full(prod(shape), value) for name, value in held.items()}
         mesh = np.meshgrid(*axes.values(), indexing="ij")
         eta |= {name: values.ravel() for name, values in zip(axes, mesh, strict=True)}
-        dims = (*axes, "estimand")
         columns = self._columns(eta, level, interval)
+        axes = {f"{k}_value" if k in (*columns, "estimand") else k: v for k, v in axes.items()}
+        dims = (*axes, "estimand")
         return xr.Dataset(
             {name: (dims, v.reshape(*shape, -1)) for name, v in columns.items()},
             coords=axes | {"estimand": list(self.estimands)},

@@ -13,6 +13,7 @@ from bayes_sens._core.errors import InputError, check_size
 from bayes_sens._data.frames import Frame
 from bayes_sens._estimation.responses import Binomial
 from bayes_sens._estimation.sample import Sample
+from bayes_sens._estimation.sampling import Sampling
 
 MOST_ROWS = 10_000_000
 
@@ -45,7 +46,7 @@ def completed(frame: Frame, rows: Array, columns: Mapping[Any, Array]) -> Any:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Where a regression's outcome sits in the user's frame.
+    """Where an outcome sits in the user's frame.
 
     Attributes
     ----------
@@ -59,32 +60,37 @@ class Outcomes:
     kept: Array | slice
     weights: str | None
 
-    def people(self, sample: Sample) -> Array:
+    def people(self, sampling: Sampling, seen: Array) -> Array:
         """Return each of the kept rows once, or once for each person if its outcome is missing."""
-        if sample.sampling.clusters is not None:
+        if sampling.clusters is not None:
             raise InputError(
                 "Imputations would lack the correlation within clusters, so an analysis of them "
                 "would overstate its precision. The fit's own estimands allow for the clusters."
             )
-        copies = np.where(sample.seen, 1, sample.sampling.counts).astype(int)
+        copies = np.where(seen, 1, sampling.counts).astype(int)
         check_size("rows", copies.sum(), MOST_ROWS, "Use the posterior's own estimands.")
         return np.repeat(np.arange(len(copies)), copies)
 
     def filled(self, sample: Sample, rows: Array, drawn: Array) -> Any:
         """Put the ``drawn`` values in those of the `people` who lack an outcome."""
-        y = sample.y
-        label = sample.label
-        missing = np.isnan(y[rows])
-        values = y[rows]
+        values = sample.y[rows]
+        missing = np.isnan(values)
         values[missing] = drawn
-        positions = np.arange(len(self.frame))[self.kept]
-        columns: dict[Any, Array] = {label: values}
-        if isinstance(sample.response, Binomial) and label in self.frame.columns:
-            codes = np.full(len(self.frame), -1)
-            codes[positions] = np.nan_to_num(y, nan=-1)
-            columns[label] = spelt_as_in(self.frame, label, codes, [0, 1])[values.astype(int)]
+        if isinstance(sample.response, Binomial) and sample.label in self.frame.columns:
+            values = self.spelt(sample.label, sample.y, values)
+        return self.with_columns(rows, missing, {sample.label: values})
+
+    def spelt(self, name: Any, read: Array, flags: Array) -> Array:
+        """Spell ones and zeros as a column does, given what was ``read`` in its kept rows."""
+        codes = np.full(len(self.frame), -1)
+        codes[self.kept] = np.nan_to_num(read, nan=-1)
+        return spelt_as_in(self.frame, name, codes, [0, 1])[flags.astype(int)]
+
+    def with_columns(self, rows: Array, missing: Array, columns: Mapping[Any, Array]) -> Any:
+        """Return the `people` with some new columns, and a count of one where ``missing``."""
+        positions = np.arange(len(self.frame))[self.kept][rows]
         if self.weights is not None:
             name = self.frame.find(self.weights)
-            counts = self.frame.numbers(name)[positions[rows]].astype(int)
-            columns[name] = np.where(missing, 1, counts)
-        return completed(self.frame, positions[rows], columns)
+            counts = self.frame.numbers(name)[positions].astype(int)
+            columns = {**columns, name: np.where(missing, 1, counts)}
+        return completed(self.frame, positions, columns)

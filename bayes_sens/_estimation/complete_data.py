@@ -20,6 +20,7 @@ from bayes_sens._estimation.sampling import Sampling
 from bayes_sens._priors.variables import Whitening
 
 MOST_PEOPLE = 1_000_000
+MOST_LOG_RATE = 40.0  # NumPy cannot draw counts much greater, as a wide prior would ask it to.
 QUANTILE_WINDOW = 8  # Counts either side of a Poisson quantile's Cornish-Fisher guess.
 
 
@@ -80,7 +81,9 @@ def observe(
         return pm.Normal(name, index, sigma, observed=y, dims=dims)
     if isinstance(response, Binomial):
         return pm.Bernoulli(name, logit_p=index, observed=y.astype(int), dims=dims)
-    return pm.Poisson(name, xp.exp(index), observed=y.astype(int), dims=dims)
+    return pm.Poisson(
+        name, xp.exp(xp.minimum(index, MOST_LOG_RATE)), observed=y.astype(int), dims=dims
+    )
 
 
 def unobserved(name: str, response: Response, index: Tensor, sigma: Tensor, dims: str) -> Tensor:

@@ -10,9 +10,9 @@ People who are sampled independently are their own units, and need only ``sum z 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -90,6 +90,10 @@ class Sampling:
         if self.clusters is None:
             return float(self.counts[used].sum() - strata)
         return float(np.count_nonzero(np.bincount(self.clusters[used])) - strata)
+
+    def bootstrapped(self, rng: np.random.Generator) -> Self:
+        """Give each row a random count, as Rubin's Bayesian bootstrap of its people would."""
+        return replace(self, counts=rng.gamma(self.counts))
 
     def inflation(self, size: int) -> float:
         """Return the HC1 factor on the residuals from ``size`` coefficients; a survey has none."""

@@ -40,8 +40,7 @@ class Densities:
             raise InputError(f"Give a pm.Model, not {type(model).__name__}.")
         self.model = model
         self.values: dict[str, Tensor] = {
-            rv.name: pt.tensor(rv.name, dtype=rv.dtype, shape=rv.type.shape)
-            for rv in model.free_RVs
+            rv.name: pt.TensorType(rv.dtype, rv.type.shape)(rv.name) for rv in model.free_RVs
         }
         self._given = {rv: _labelled(self.values[rv.name], rv) for rv in model.free_RVs}
         self._given |= {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}

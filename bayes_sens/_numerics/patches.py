@@ -110,7 +110,8 @@ class Patches:
         known = known[box.holds(known)]
         candidates = np.vstack([known, points])
         unit = self._warp(candidates)
-        unit = (unit - unit.mean(0)) / np.maximum(np.ptp(unit, axis=0), 1e-300)
+        unit = (unit - unit.min(0)) / np.maximum(np.ptp(unit, axis=0), 1e-300)
+        unit -= unit.mean(0)
         bonus = np.where(np.arange(len(unit)) < len(known), 2.0, 1.0)
         chosen = [np.linalg.norm(unit, axis=1).argmax()]
         distance = np.full(len(unit), np.inf)

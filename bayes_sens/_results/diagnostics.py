@@ -15,6 +15,8 @@ from bayes_sens._results.table import Table
 MOST_R_HAT = 1.01
 LEAST_ESS_SHARE = 0.1
 MOST_DIVERGING_SHARE = 0.002
+COMPARE = "compare with sampler='direct'"
+REPARAMETERISE = "reparameterise the model, as by writing group effects as an SD times a normal"
 
 
 def _arviz() -> Any:
@@ -72,8 +74,8 @@ def _tails(draws: Array, level: float) -> Array:
     return np.array([ess[:2].min(0), *(high - low) / 2])
 
 
-def concerns(sample: Sample, watched: Values) -> list[str]:
-    """Say in words what is wrong with a sample, if anything."""
+def concerns(sample: Sample, watched: Values, remedy: str = COMPARE) -> list[str]:
+    """Say in words what is wrong with a sample, if anything. ``remedy`` is for divergences."""
     found = []
     if broken := [name for name, v in watched.items() if not np.isfinite(v).all()]:
         return [f"Some draws of {', '.join(broken)} are not finite numbers."]
@@ -105,7 +107,7 @@ def concerns(sample: Sample, watched: Values) -> list[str]:
     if diverging > MOST_DIVERGING_SHARE:
         found.append(
             f"{diverging:.1%} of NUTS's steps diverged, so it may have missed part of the "
-            "posterior. Narrow the priors, or compare with sampler='direct'."
+            f"posterior. Narrow the priors, or {remedy}."
         )
     return found
 

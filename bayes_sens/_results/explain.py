@@ -88,8 +88,8 @@ class Explanation:
         low, high = self._ends("ignorance")
         names = [name for name, p in self.reader.parameters.items() if not p.optional]
         names = [name for name in names if not self.reader.parameters[name].inert] or names
-        kept = "do not reject" if self.screened else "allow"
-        over = f"Over all values of {listed(names)} that the data {kept}" if names else ""
+        kept = f" that the data {'do not reject' if self.screened else 'allow'}" * (not self.is_own)
+        over = f"Over all values of {listed(names)}{kept}" if names else ""
         with_error = f"({self._between('uncertainty')} with sampling error)"
         if not names:
             said = [

@@ -12,6 +12,7 @@ from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError
 from bayes_sens._core.terms import LOG_REACH, POSITIVE, REAL, UNIT, Estimand, Parameter, Point
 from bayes_sens._estimation.family import Family
+from bayes_sens._families.censoring.complete import declare
 from bayes_sens._families.censoring.cox import Cox
 from bayes_sens._families.censoring.curves import arm_variances, survival_curves
 from bayes_sens._families.censoring.followup import CENSORED, COMPETING, FollowUp, drawn_from
@@ -306,6 +307,11 @@ class Dropout(Family):
 
     def figure_data(self) -> xr.Dataset | None:
         return survival_curves(self.model, list(self.parameters))
+
+    def complete(self, values: Values) -> Values:
+        eta = [values[name] for name in self.parameters]
+        estimands = self._combined(declare(self.model, eta), eta)
+        return {name: estimands[i] for i, name in enumerate(self.estimands)}
 
     def _refitted(self, data: FollowUp) -> Self:
         if not data.event.any() or not all(map(len, data.members)):

@@ -1,12 +1,17 @@
 """Informative censoring: the hazard changes by an unknown factor when someone drops out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from bayes_sens._core.arrays import Values
 from bayes_sens._core.errors import InputError, check_choice
+from bayes_sens._data.completing import Outcomes
 from bayes_sens._data.frames import Frame
 from bayes_sens._data.survey import SurveyDesign, read_sampling
 from bayes_sens._families.censoring.cox import Cox
+from bayes_sens._families.censoring.imputation import imputed
 from bayes_sens._families.censoring.model import Dropout
 from bayes_sens._families.censoring.parametric import Parametric
 from bayes_sens._families.censoring.reading import read_follow_up
@@ -110,6 +115,10 @@ class Censoring(StudyProblem):
                 f"There are no events: {event!r} is never 1, so no hazard can be fitted."
             )
         model = Cox(people) if family == "cox" else Parametric(people, family, cuts)
+        self._source = (
+            Outcomes(frame.snapshot(), slice(None), weights),
+            (event, competing, dropout),
+        )
         super().__init__(Dropout(model, notes, uses))
 
     def coefficients(self, scale: str = "hazard") -> Table:
@@ -128,3 +137,6 @@ class Censoring(StudyProblem):
         """
         check_choice("scale", scale, ("hazard", "time"))
         return Table(self._family.model.coefficients(scale))
+
+    def _imputed(self, draws: list[Values], rng: np.random.Generator) -> Iterator[Any]:
+        return imputed(self._family, *self._source, draws, rng)

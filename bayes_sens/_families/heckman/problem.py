@@ -250,7 +250,7 @@ class Heckman(StudyProblem):
         sample = steps.outcome
         if not steps.covers_all:
             raise InputError("Imputing needs every covariate of those who are not selected.")
-        rows = self._outcomes.people(sample)
+        rows = self._outcomes.people(sample.sampling, sample.seen)
         missing = rows[~sample.seen[rows]]
         for values in draws:
             index = steps.selection.matrix @ values["psi"] if "psi" in values else steps.index

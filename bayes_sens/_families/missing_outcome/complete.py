@@ -4,7 +4,8 @@
     missing_outcome[i]  ~ F(g^-1(z[i] beta + delta[arm[i]]), sigma)
     population_weight   ~ the Bayesian bootstrap, for the covariates and for who is missing
 
-``coef`` is the user's regression of everyone's expected outcome, in that population.
+``coef`` is the user's regression of everyone's expected outcome, in that population. A
+predictor in z that has gaps is itself a normal regression on those with fewer.
 """
 
 from __future__ import annotations
@@ -16,8 +17,10 @@ import pymc as pm
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
+from bayes_sens._core.terms import stored_name
 from bayes_sens._estimation import complete_data as cd
 from bayes_sens._estimation.responses import Gaussian, Response
+from bayes_sens._families.missing_outcome.gaps import Gaps
 
 if TYPE_CHECKING:
     from bayes_sens._families.missing_outcome.model import PatternMixture
@@ -32,7 +35,10 @@ def declare(model: PatternMixture, values: Values) -> Values:
     response = sample.response
     rows = cd.people(sample.sampling)
     offset = sample.offset[rows]
-    covariates = cd.design("covariates", sample.matrix[rows], "beta_term", sample.names)
+    if data.gaps is None:
+        covariates = cd.design("covariates", sample.matrix[rows], "beta_term", sample.names)
+    else:
+        covariates = _with_gaps(data.gaps, sample.names, rows, data.arm[rows])
     index = covariates @ values["beta"] + offset
     shift = xp.stack([values[name] for name in data.deltas]) @ (1.0 * data.flags[:, rows])
     sigma = xp.exp(values.get("log_sigma", 0.0))
@@ -52,6 +58,48 @@ def declare(model: PatternMixture, values: Values) -> Values:
     means = model.contrasts(xp.stack([shares @ response.mean(x @ coef + offset) for x in designs]))
     names = list(model.estimands)[len(data.analysis.names) :]
     return {"coef": coef} | {name: means[i] for i, name in enumerate(names)}
+
+
+def _with_gaps(gaps: Gaps, names: list[str], rows: Array, arm: Array) -> Tensor:
+    """Add a normal regression for each predictor with gaps, and return the completed design."""
+    matrix = gaps.matrix[rows]
+    done = gaps.stages[0].earlier.tolist()
+    design = cd.design("covariates", matrix[:, done], "covariate", [names[j] for j in done])
+    for stage in gaps.stages:
+        seen = np.flatnonzero(~stage.gaps[rows])
+        missing = np.flatnonzero(stage.gaps[rows])
+        first = len(done)
+        for j in stage.columns:
+            name = stored_name(names[j])
+            y = matrix[seen, j]
+            slopes = _by_arm(matrix[seen][:, done[first:]], y, arm[seen], arm.max() + 1)
+            if slopes is not None:
+                column = (design[:, first:] * slopes[arm]).sum(1)
+            else:
+                basis = np.linalg.inv(np.linalg.qr(x := matrix[seen][:, done], mode="r"))
+                centre = basis @ (y @ x @ basis)
+                typical = max(np.std(y - x @ centre), 1e-3 * np.std(y))
+                terms = cd.dimension(f"{name}_term", [names[k] for k in done])
+                mean = design @ cd.coefficients(
+                    f"{name}_coef", terms, centre, typical * basis, len(y)
+                )
+                sd = cd.scale(f"{name}_sd", typical)
+                dims = cd.dimension(f"with_{name}", seen)
+                known = pm.Normal(f"observed_{name}", mean[seen], sd, observed=y, dims=dims)
+                dims = cd.dimension(f"without_{name}", missing)
+                # Standardised, so that NUTS meets no funnel where most of a visit is missing.
+                gap = mean[missing] + sd * pm.Normal(f"{name}_error", dims=dims)
+                gap = pm.Deterministic(f"missing_{name}", gap, dims=dims)
+                column = xp.concatenate([known, gap])[np.argsort(np.append(seen, missing))]
+            design = xp.concatenate([design, xp.column(column)], axis=1)
+            done.append(j)
+    return design[:, np.argsort(done)]
+
+
+def _by_arm(x: Array, y: Array, arm: Array, arms: int) -> Array | None:
+    """Return slopes (arm, column) that give ``y`` exactly, as they do an interaction with arm."""
+    slopes = np.array([np.linalg.lstsq(x[arm == k], y[arm == k])[0] for k in range(arms)])
+    return slopes if np.abs((x * slopes[arm]).sum(1) - y).max() < 1e-9 * np.abs(y).max() else None
 
 
 def _regress(response: Response, x: Array, offset: Array, y: Tensor, shares: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ class Gaps:
     """A design with NaN in it, and ``matrix``, the same with each replaced by its prediction."""
 
     def __init__(self, sample: Sample) -> None:
+        self._sampling = sample.sampling
         self._shares = sample.sampling.shares
         self.matrix = sample.matrix.copy()
         self.stages: list[Stage] = []
@@ -60,6 +61,28 @@ class Gaps:
         self.matrix[np.ix_(gaps, columns)] = known[gaps] @ gamma
         inflation = 1.0 if sample.sampling.survey else (people / (people - len(earlier))) ** 0.5
         return Stage(columns, earlier, gaps, basis, gamma, inflation)
+
+    def drawn(self, rng: np.random.Generator, rows: Array, arm: Array) -> Array:
+        """Return the design of some rows with each gap drawn, where ``matrix`` has its mean.
+
+        The regressions are a Bayesian bootstrap's, and the residuals those of people in that arm.
+        """
+        matrix = self.matrix[rows]
+        shares = self._sampling.bootstrapped(rng).shares
+        for stage in self.stages:
+            known = self.matrix[:, stage.earlier]
+            residuals = stage.inflation * (self.matrix[:, stage.columns] - known @ stage.gamma)
+            weights = shares * ~stage.gaps
+            whitened = known @ stage.basis
+            change = np.linalg.solve(whitened.T * weights @ whitened, whitened.T * weights)
+            gamma = stage.gamma + stage.basis @ change @ residuals
+            for level in np.unique(arm):
+                own = np.flatnonzero(stage.gaps[rows] & (arm[rows] == level))
+                alike = weights * (arm == level) if weights[arm == level].any() else weights
+                donors = rng.choice(len(arm), len(own), p=alike / alike.sum())
+                errors = residuals[donors] - whitened[donors] @ change @ residuals
+                matrix[np.ix_(own, stage.columns)] = matrix[own][:, stage.earlier] @ gamma + errors
+        return matrix
 
     def influence(self, weights: Array, beta: Array) -> Array:
         """Return the influence (total, row), through ``gamma``, on ``weights @ matrix @ beta``.

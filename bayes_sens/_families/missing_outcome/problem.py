@@ -179,11 +179,14 @@ class MissingOutcome(StudyProblem):
     def _imputed(self, draws: list[Values], rng: np.random.Generator) -> Iterator[Any]:
         data = self._family.data
         sample = data.completion
-        rows = self._outcomes.people(sample)
+        rows = self._outcomes.people(sample.sampling, sample.seen)
         missing = rows[~sample.seen[rows]]
         for values in draws:
             shift = np.array([values[name] for name in data.deltas]) @ data.flags[:, missing]
-            index = sample.matrix[missing] @ values["beta"] + sample.offset[missing] + shift
+            matrix = (
+                data.gaps.drawn(rng, missing, data.arm) if data.gaps else sample.matrix[missing]
+            )
+            index = matrix @ values["beta"] + sample.offset[missing] + shift
             drawn = sample.response.draw(rng, index, np.exp(values.get("log_sigma", 0)))
             yield self._outcomes.filled(sample, rows, drawn)
 

@@ -16,17 +16,20 @@ from scipy import special
 
 from bayes_sens._core.arrays import Array, Values
 from bayes_sens._core.errors import SamplingWarning
+from bayes_sens._families.own.anchors import Anchors
 from bayes_sens._families.own.graph import NOISE, Graph, Impossible
 from bayes_sens._families.own.layout import Layout
 from bayes_sens._families.own.sampling import Sampler
 from bayes_sens._inference.direct import MOST_PARETO_K, Sample, pareto_k
 from bayes_sens._inference.proposal import efficiency
-from bayes_sens._results import diagnostics
+from bayes_sens._results.diagnostics import REPARAMETERISE, concerns
 
 LEAST_EFFICIENCY = 0.3  # Of importance weights.
 COSTLY = 2e6  # Array elements in all the steps of a run that takes longer than compiling does.
 MOST_KEPT = 50_000_000  # Numbers in all the sets of draws.
 BATCHES = 40  # Of consecutive draws, whose means give the Monte Carlo error.
+SHORT_STEP = 1e-4
+NEGLIGIBLE = 1e-3  # A change in a mean, in posterior SDs.
 SCORES = np.arange(-15, 16) * special.ndtri(0.975) / 8
 """The normal scores of the quantiles that are kept."""
 
@@ -73,7 +76,7 @@ class Conditional:
         self.concerns: list[str] = []
         self.runs = 0
         self.may_shorten = False
-        """Whether refits may take half the draws, if the run at the null was costly."""
+        """Whether costly runs of NUTS may take half the draws."""
         self._is_costly = False
         self._kept: list[Draws] = []
 
@@ -142,6 +145,8 @@ class Conditional:
         rng = np.random.default_rng([self.seed, *np.frombuffer(point.tobytes(), np.uint32)])
         held = self.held(point)
         own = {name: v[0] for name, v in held.items()} if self.informed else None
+        if self.may_shorten and not self.informed:
+            self._is_costly = not self.sampler.is_direct
         shape = (self.shape[0], self.shape[1] // (2 if self._is_costly else 1))
         sample = self.sampler.run(own, shape, rng, "auto")
         if not self._kept and self.may_shorten:
@@ -163,7 +168,7 @@ class Conditional:
         watched |= {name: 1.0 * v for name, v in sample.values.items() if v.ndim == 2}
         named = dict(zip(self.parameters.names, point, strict=True))
         where = ", ".join(f"{name} = {named[name]:.4g}" for name in self.informed)
-        for concern in diagnostics.concerns(sample, watched) if watched else ():
+        for concern in concerns(sample, watched, REPARAMETERISE) if watched else ():
             self.concerns.append(f"With {where}: {concern}" if where else concern)
             warnings.warn(self.concerns[-1], SamplingWarning, stacklevel=2)
 
@@ -187,16 +192,52 @@ class Conditional:
                 return nearest.values, special.softmax(logs)
         return self._refit(np.where(axes, point, self.null)).values, None
 
+    @cached_property
+    def _anchors(self) -> Anchors | None:
+        if self.informed or self.graph.is_cheap(self.estimands.shapes):
+            return None
+        return Anchors(self.results, self.reference)
+
+    def drift(self, point: Array, inner: Array) -> Array:
+        """Return how the means change on the way to a point, judged by their slopes at that point.
+
+        Both ends of a short step use the same draws, so this sees changes that are lost in the
+        noise between two runs. It is zero where it could be noise itself, or is negligible.
+        """
+        nearby = point + SHORT_STEP * (inner - point)
+        try:
+            values, weights = self.weighted(point)
+            results = np.array([self.results(values, self.held(at)) for at in (point, nearby)])
+        except Impossible:
+            return np.zeros(len(self.estimands.names))
+        with np.errstate(all="ignore"):
+            logs = np.zeros((2, 1, results.shape[2])) + (0 if weights is None else np.log(weights))
+            if self._may_reweight:
+                logs[1] += self._log_density(values, nearby) - self._log_density(values, point)
+            shares = special.softmax(logs, axis=2)
+            means = (shares * results).sum(2)
+            change = means[0] - means[1]
+            noise = _batch_error(np.subtract(*(shares * (results - means[..., None]))))
+            least = np.maximum(5 * noise, SHORT_STEP * NEGLIGIBLE * results[0].std(1))
+            return np.where(np.abs(change) > least, change / SHORT_STEP, 0)
+
     def summary(self, point: Array) -> Array:
         """Return (estimand, column): the mean, SD, Monte Carlo error, quantiles, correlations."""
         count = len(self.estimands.names)
         try:
             values, weights = self.weighted(point)
-            results = self.results(values, self.held(point))
+            held = self.held(point)
+            results = self._anchors(held) if self._anchors else self.results(values, held)
         except Impossible:
             return np.full((count, 3 + len(SCORES) + count), np.nan)
         with np.errstate(all="ignore"):
             return _summarised(results, weights)
+
+
+def _batch_error(terms: Array) -> Array:
+    """Return the Monte Carlo error of each row's total, from its centred terms."""
+    starts = np.unique(np.arange(BATCHES) * terms.shape[1] // BATCHES)
+    return np.linalg.norm(np.add.reduceat(terms, starts, 1), axis=1) / np.sqrt(1 - 1 / len(starts))
 
 
 def _summarised(results: Array, weights: Array | None) -> Array:
@@ -207,8 +248,6 @@ def _summarised(results: Array, weights: Array | None) -> Array:
     terms = centred * shares
     covariance = terms @ centred.T
     sd = np.sqrt(covariance.diagonal())
-    starts = np.unique(np.arange(BATCHES) * size // BATCHES)
-    error = np.linalg.norm(np.add.reduceat(terms, starts, 1), axis=1) / np.sqrt(1 - 1 / len(starts))
     probabilities = special.ndtr(SCORES)
     if weights is None:
         below = np.linspace(0, 1, size)
@@ -219,4 +258,4 @@ def _summarised(results: Array, weights: Array | None) -> Array:
             for row, order in zip(results, results.argsort(), strict=True)
         ]
     correlations = np.nan_to_num(covariance / sd / sd[:, None], posinf=0, neginf=0)
-    return np.column_stack([mean, sd, error, quantiles, correlations])
+    return np.column_stack([mean, sd, _batch_error(terms), quantiles, correlations])

@@ -5,7 +5,7 @@ are *simulated* from their own distributions given those.
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -15,15 +15,22 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.transforms import _default_transform
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph.replace import graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors
-from pytensor.scalar.math import Softplus
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.scalar.math import Sigmoid, Softplus
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.rewriting.blockwise import local_blockwise_reshape
+from pytensor.tensor.rewriting.subtensor import (
+    local_blockwise_inc_subtensor,
+    local_blockwise_of_subtensor,
+)
+from pytensor.tensor.shape import Shape, Shape_i
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
@@ -32,30 +39,39 @@ from bayes_sens._priors.interpreter import evaluate, interpret, using_pytensor
 
 NOISE = "noise key"
 """An integer for each draw. Equal keys give equal random numbers, wherever variables are held."""
-CHUNK = 200_000  # Array elements.
+SMOOTH = (pm.Normal, pm.LogNormal, pm.Logistic, pm.Uniform, pm.Exponential)
+"""Distributions whose draws move smoothly with their arguments, given the random numbers."""
+CHUNK = 2**18  # Array elements.
+CHEAP = 16  # Array elements for each draw, up to which every result is computed in full.
+PILOT = 256  # So many first draws of a costly graph get the same random numbers when taken alone.
 
 type Batched = Callable[[Values, int], list[Array]]
 
 
 @node_rewriter([Elemwise])
-def _fast_softplus(_: Any, node: Any) -> list[Tensor] | None:
-    """NumPy has no softplus, so PyTensor would loop over the elements."""
-    if not isinstance(node.op.scalar_op, Softplus):
-        return None
+def _fast_logistic(_: Any, node: Any) -> list[Tensor] | None:
+    """NumPy has neither of these functions, and PyTensor's stand-ins are slow."""
     x = node.inputs[0]
-    return [(xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))).astype(node.outputs[0].dtype)]
+    if isinstance(node.op.scalar_op, Softplus):
+        return [(xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))).astype(node.outputs[0].dtype)]
+    if isinstance(node.op.scalar_op, Sigmoid):
+        return [(1 / (1 + xp.exp(-1.0 * x))).astype(node.outputs[0].dtype)]
+    return None
 
 
 @using_pytensor()
 def batched(inputs: Mapping[str, Tensor], outputs: Sequence[Tensor]) -> Batched:
     """Return a function of named arrays with a leading axis, and of the length of that axis."""
-    rewrites = in2out(local_check_parameter_to_ninf_switch, _fast_softplus)
+    rewrites = in2out(local_check_parameter_to_ninf_switch, _fast_logistic)
     used = set(ancestors(outputs))
     symbols = {name: x.type() for name, x in inputs.items() if x in used}
     graph: Any = graph_replace(list(outputs), {inputs[name]: x for name, x in symbols.items()})
     graph = rewrite_graph(graph, include=(), custom_rewrite=rewrites, clone=True)
     wide = {k: pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for k, x in symbols.items()}
     graph = vectorize_graph(graph, {symbols[name]: x for name, x in wide.items()})
+    # Without these, indexing would loop over the draws in Python.
+    loops = (local_blockwise_of_subtensor, local_blockwise_inc_subtensor, local_blockwise_reshape)
+    graph = rewrite_graph(graph, include=(), custom_rewrite=in2out(*loops), clone=True)
     function = interpret(list(wide.values()), graph)
 
     def call(values: Values, count: int) -> list[Array]:
@@ -69,11 +85,19 @@ def batched(inputs: Mapping[str, Tensor], outputs: Sequence[Tensor]) -> Batched:
     return call
 
 
-def _can_be_simulated(rv: Tensor) -> bool:
-    op = rv.owner.op
-    return isinstance(op, RandomVariable) and not isinstance(
-        op, CustomDistRV | pm.Flat | pm.HalfFlat
+def is_constrained(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a transform, such as ``ordered``, may keep a variable from some of its values."""
+    transform = model.rvs_to_transforms.get(rv)
+    return transform is not None and type(transform) is not type(
+        _default_transform(rv.owner.op, rv)
     )
+
+
+def _can_be_simulated(model: pm.Model, rv: Tensor) -> bool:
+    op = rv.owner.op
+    has_draws = isinstance(op, RandomVariable)
+    has_draws &= not isinstance(op, CustomDistRV | pm.Flat | pm.HalfFlat)
+    return has_draws and not is_constrained(model, rv)
 
 
 class Graph:
@@ -96,7 +120,8 @@ class Graph:
         free = self.model.free_RVs
         self.starts = {rv.name: starts[rv.name] for rv in free if rv.name in starts}
         self._evidence = [*self.model.observed_RVs, *self.model.potentials]
-        needed = set(ancestors([*self._evidence, *(x for x in free if not _can_be_simulated(x))]))
+        by_density = [rv for rv in free if not _can_be_simulated(self.model, rv)]
+        needed = set(ancestors([*self._evidence, *by_density]))
         self.sampled: list[str] = [rv.name for rv in free if rv in needed]
         self.simulated: list[str] = [rv.name for rv in free if rv not in needed]
         self.terms = [*self.sampled, *(x.name for x in self._evidence)]
@@ -131,6 +156,27 @@ class Graph:
         steps = ancestors([self.model[name] for name in names], blockers=given)
         shapes = [getattr(x.type, "shape", ()) for x in steps]
         return max(prod(size or 1 for size in shape) for shape in shapes)
+
+    def is_cheap(self, names: Collection[str]) -> bool:
+        """Say whether `evaluate` takes little time for some variables."""
+        drawn = self.parents(names) & set(self.simulated)
+        return (self.cost if drawn else self.cost_of(names)) <= CHEAP
+
+    def jumps(self, names: Collection[str]) -> bool:
+        """Say whether simulated values make some variables jump as the held ones move."""
+        if not self.parents(names) & set(self.simulated):
+            return False
+        moved = {self.model[name] for name in self.held}
+        for node in toposort([self.model[name] for name in names]):
+            if moved.isdisjoint(node.inputs) or isinstance(node.op, Shape | Shape_i):
+                continue
+            if isinstance(node.op, RandomVariable):
+                if not isinstance(node.op, SMOOTH):
+                    return True
+            elif not all(getattr(x, "dtype", "float").startswith("float") for x in node.outputs):
+                return True
+            moved.update(node.outputs)
+        return False
 
     def parents(self, names: Iterable[str]) -> set[str]:
         """Name the variables, held ones included, on which some others depend."""
@@ -184,6 +230,8 @@ class Graph:
 
         # Random numbers are the same only in the same pieces.
         cost = self.cost if drawn else self.cost_of(names)
+        if cost > CHEAP:
+            cost = max(2 ** (cost - 1).bit_length(), CHUNK // PILOT)
         return dict(zip(names, self._in_pieces(function, values, cost), strict=True))
 
     def _simulate(self, name: str, values: Values, count: int) -> Array:

@@ -47,7 +47,7 @@ class Layout:
         """Turn a batch of the variables into one of the wanted elements."""
         columns: Values = {}
         for name, own in self.elements.items():
-            columns |= dict(zip(own, values[name].reshape(-1, len(own)).T, strict=True))
+            columns |= dict(zip(own, 1.0 * values[name].reshape(-1, len(own)).T, strict=True))
         return {name: columns[name] for name in self.names}
 
     def stack(self, values: Values) -> Array:

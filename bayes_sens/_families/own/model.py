@@ -26,7 +26,6 @@ from bayes_sens._numerics.patches import Patches
 from bayes_sens._numerics.search import Spans
 from bayes_sens._priors.interpreter import using_pytensor
 
-CHEAP = 100  # Array elements for each draw, below which no point is interpolated.
 QUANTILES = slice(3, 3 + len(SCORES))
 # An interpolation's tolerance in Monte Carlo errors, if all points share their draws, and if not.
 SMOOTH = 0.2
@@ -40,6 +39,13 @@ REMARK = (
 def quantile_error(level: Any) -> Any:
     """Return the Monte Carlo error of a normal interval's end, over that of the mean."""
     return np.sqrt(1 - level**2) / 2 / np.exp(xp.log_normal(critical_value(level)))
+
+
+def end_error(end: Array, mean: Array, sd: Array, mcse: Array, level: float) -> Array:
+    """Return the Monte Carlo error of an interval's end, as if a normal had put it so far out."""
+    with np.errstate(all="ignore"):
+        distance = np.abs(end - mean) / critical_value(level)
+        return np.nan_to_num(mcse / sd) * quantile_error(level) * distance
 
 
 class Own(Family):
@@ -120,11 +126,7 @@ class Own(Family):
     @cached_property
     def _is_noisy(self) -> bool:
         """Whether different points may have different draws, or discrete values that jump."""
-        random = self.graph.parents(self.wanted.shapes) & set(self.graph.simulated)
-        moved = [k for k in random if self.graph.parents([k]) & set(self.graph.held)]
-        smooth = (pm.Normal, pm.LogNormal, pm.Logistic, pm.Uniform)
-        rough = [k for k in moved if not isinstance(self.graph.model[k].owner.op, smooth)]
-        return bool(self.conditional.informed or rough)
+        return bool(self.conditional.informed) or self.graph.jumps(self.wanted.shapes)
 
     def _exact(self, point: Array) -> tuple[Array, Array]:
         """Return the summary at a point, flat, and the error that interpolating it may add."""
@@ -139,10 +141,14 @@ class Own(Family):
     def _warp(self, points: Array) -> Array:
         return np.arcsinh((points - self.conditional.null) / self.conditional.scale)
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether a result takes so long that most are interpolated."""
+        return bool(self.conditional.informed) or not self.graph.is_cheap(self.wanted.shapes)
+
     @cached_property
     def _patches(self) -> Patches | None:
-        cheap = self.graph.cost_of(self.wanted.shapes) <= CHEAP and not self.conditional.informed
-        return None if cheap else Patches(self._exact, self._warp)
+        return Patches(self._exact, self._warp) if self.is_costly else None
 
     def _summaries(self, eta: Values) -> Array:
         """Return `Conditional.summary` at a batch of points; NaN outside the ranges."""
@@ -234,12 +240,17 @@ class Own(Family):
 
     def reviewed(self, region: Region, level: float, interval: str) -> Region:
         """Open the ends that are still moving, and state the Monte Carlo error of the others."""
-        factors = np.repeat([1, quantile_error(level)], 2)[:, None]
 
         def scores(eta: Values) -> tuple[Array, Array]:
             point = self.point(eta)
             ends = [point.estimate, point.estimate, *self.limits(point, level, interval)]
-            return SIGNS * np.stack(ends, axis=1), factors * point.extras["mcse"][:, None]
+            mcse = point.extras["mcse"]
+            errors = [end_error(end, point.estimate, point.se, mcse, level) for end in ends[2:]]
+            return SIGNS * np.stack(ends, axis=1), np.stack([mcse, mcse, *errors], axis=1)
+
+        def drift(*etas: Values) -> Array:
+            points = (np.column_stack([eta[name] for name in self.parameters]) for eta in etas)
+            return np.array([*map(self.conditional.drift, *points)])
 
         notes = []
         if self.conditional.informed:
@@ -247,18 +258,18 @@ class Own(Family):
                 name: tuple(set(span) - set(self.parameters[name].range))
                 for name, span in vars(self).get("_searched", {}).items()
             }
-            moving, places = open_ends.at_cut_edges(region, scores, cuts)
+            moving, places = open_ends.at_cut_edges(region, scores, drift, cuts)
             if places:
-                notes.append(
-                    f"The search stopped at {' and '.join(places)}, where results were still "
-                    "moving, so those ends are left open. Give ranges to close them."
-                )
+                found = "Ends that were still moving there are left open. Give ranges to close them"
+                found = found if moving.any() else "No end was seen to move there"
+                notes.append(f"The search stopped at {' and '.join(places)}. {found}.")
         else:
             moving = open_ends.at_poles(region, scores)
         supports = np.transpose([e.support for e in self.estimands.values()])
         region = open_ends.opened(region, moving, supports)
         ends = np.vstack([region.ignorance, region.uncertainty])
-        errors = factors * np.diagonal(region.extras["mcse"].reshape(4, len(ends[0]), -1), 0, 1, 2)
+        errors = scores(region.box.at(region.attained))[1].reshape(4, len(ends[0]), 4, -1)
+        errors = np.einsum("iaia->ia", errors)
         errors = np.fmax.reduce(np.where(np.isfinite(ends) & ~moving, errors, np.nan))
         if stated := [
             f"{e:.2g} for {k}" for k, e in zip(self.estimands, errors, strict=True) if e >= 0

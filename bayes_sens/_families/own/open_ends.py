@@ -16,9 +16,15 @@ type Scores = Callable[[Values], tuple[Array, Array]]
 
 
 def at_cut_edges(
-    region: Region, scores: Scores, cuts: Mapping[str, tuple[float, ...]]
+    region: Region,
+    scores: Scores,
+    drift: Callable[[Values, Values], Array],
+    cuts: Mapping[str, tuple[float, ...]],
 ) -> tuple[Array, list[str]]:
-    """Mark the ends (4, estimand) that move outwards where a search stopped short of a range."""
+    """Mark the ends (4, estimand) that move outwards where a search stopped short of a range.
+
+    ``drift`` gives any sure change in the means (point, estimand) from some points to others.
+    """
     box = region.box
     starts = box.at(np.unique(np.vstack([region.attained, box.null]), axis=0))
     count = len(starts[box.free[0]]) if box.free else 0
@@ -27,14 +33,16 @@ def at_cut_edges(
     for name in box.free:
         for edge in set(box.spans[name]) & set(cuts.get(name, ())):
             origin = np.clip(box.parameters[name].null, *box.spans[name])
-            outer, noise = scores(starts | {name: np.full(count, edge)})
-            inner, more = scores(
-                starts | {name: np.full(count, edge + STEP_BACK * (origin - edge))}
-            )
+            pair = [
+                starts | {name: np.full(count, edge + k * (origin - edge))} for k in (0, STEP_BACK)
+            ]
+            (outer, noise), (inner, more) = map(scores, pair)
             with np.errstate(invalid="ignore"):
                 own = (outer - inner > 3 * np.hypot(noise, more) + 1e-12 * np.abs(outer)).any(0)
+            if not own[:2].any(0).all():
+                own |= (SIGNS * drift(*pair)[:, None] > 0).any(0)
             moving |= own
-            places += [f"{name} = {edge:.4g}"] * bool(own.any())
+            places.append(f"{name} = {edge:.4g}")
     return moving, sorted(places)
 
 

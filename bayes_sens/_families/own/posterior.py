@@ -117,13 +117,16 @@ class OwnPosterior(Posterior):
                 "Some values from the priors give a variable an impossible distribution. Keep the "
                 "priors to the values that the model allows."
             ) from error
+        values |= {name: 1.0 * values[name] for name in first}
         self._variables = [k for k in dict.fromkeys([*first, *values]) if k != NOISE]
         self.sample = Sample({}, **{k: v for k, v in vars(sample).items() if k != "values"})
         self.values = values | family.layout.split(values) | family.wanted.split(values)
         self.estimands = family.wanted.stack(values).T
         scalars = [k for k in graph.sampled if k in values and values[k].ndim == 1]
         others = {name: 1.0 * values[name].reshape(self.shape) for name in scalars}
-        self.concerns = diagnostics.concerns(sample, self.watched | others)
+        self.concerns = diagnostics.concerns(
+            sample, self.watched | others, diagnostics.REPARAMETERISE
+        )
 
     @cached_property
     def identified(self) -> Values:
@@ -200,7 +203,7 @@ class OwnFit(Fit):
             )
         drawn = self.idata.children["posterior"].data_vars
         if absent := [rv.name for rv in self.model.free_RVs if rv.name not in drawn]:
-            raise InputError(f"This needs draws of {listing(absent)}, which your idata lacked.")
+            raise InputError(f"idata has no usable draws of {listing(absent)}. Fit without it.")
         options: dict[str, Any] = {"model": self.model, "progressbar": False}
         if name == "posterior_predictive":
             options |= {"random_seed": self._live(name).rng(name), "extend_inferencedata": True}

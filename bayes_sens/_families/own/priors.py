@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError, listing
 from bayes_sens._core.terms import REAL, Parameter
+from bayes_sens._families.own.graph import is_constrained
 from bayes_sens._families.own.layout import Layout
 from bayes_sens._inference.graphs import UNCOMPILED, plain
 from bayes_sens._inference.prior_set import Priors, PriorSet
@@ -68,7 +69,8 @@ def model_priors(model: pm.Model, layout: Layout) -> dict[tuple[str, ...], Prior
         names = tuple(layout.elements[name])
         if not random or any(isinstance(y.owner.op, pm.Flat | pm.HalfFlat) for y in random):
             continue
-        if random == {model[name]} and shape == (len(names),)[: len(names) > 1]:
+        alone = random == {model[name]} and not is_constrained(model, model[name])
+        if alone and shape == (len(names),)[: len(names) > 1]:
             with suppress(InputError):
                 priors[names] = as_prior(name, x, shape, REAL)
         dependent += [name] * (names not in priors)

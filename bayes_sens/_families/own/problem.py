@@ -15,17 +15,17 @@ from bayes_sens._core.arrays import Array, Values
 from bayes_sens._core.errors import InputError, check_count, check_size
 from bayes_sens._core.terms import Parameter
 from bayes_sens._families.own.given import read_shape
-from bayes_sens._families.own.model import Own, quantile_error
+from bayes_sens._families.own.model import Own, end_error
 from bayes_sens._families.own.posterior import OwnFit, OwnPosterior
 from bayes_sens._families.own.priors import read_priors, with_priors
 from bayes_sens._inference import arguments
 from bayes_sens._inference.prior_set import Priors, PriorSet
-from bayes_sens._numerics.intervals import critical_value
 from bayes_sens._numerics.tipping import Curves
 from bayes_sens._results.posterior import MOST_NUMBERS
 from bayes_sens._results.table import Table
 
 FURTHER_SEARCHES = 3
+NEAR = 6  # In scales.
 
 
 class OwnModel(Problem):
@@ -46,8 +46,8 @@ class OwnModel(Problem):
     ranges : mapping, optional
         The ``(low, high)`` that a parameter can take, if not the support of its prior.
     draws, chains : int
-        The length and the number of the chains behind each estimate. By default there are four
-        of 1,000. If the likelihood involves a parameter there are two, and costly refits take 500.
+        The length and the number of the chains behind each estimate. By default there are four,
+        or two if the likelihood involves a parameter. They take 1,000 draws, or 500 if costly.
     random_seed : int or numpy.random.Generator
         The seed of those chains. `fit` takes its own.
 
@@ -100,7 +100,10 @@ class OwnModel(Problem):
     def sweep(
         self, grid: Mapping[str, ArrayLike], *, at: Mapping[str, Any] | None = None, **options: Any
     ) -> xr.Dataset:
-        """Summarise it over every combination of values, as `Problem.sweep` does."""
+        """Summarise it over every combination of values, as `Problem.sweep` does.
+
+        A parameter that is named like a column, such as ``se``, gets the dimension ``se_value``.
+        """
         return super().sweep(grid, at=self._family.layout.spread(at), **options)
 
     def bounds(self, ranges: Mapping[str, Any] | None = None, **options: Any) -> Table:
@@ -162,7 +165,11 @@ class OwnModel(Problem):
         raise InputError("Your model's unobserved values are among the draws in fit.idata.")
 
     def _tipping(self, curves: Curves, moved: Parameter) -> Array:
-        """Follow a parameter that needs refits further out only if the estimate is closing in."""
+        """Look near the null first. With refits, go far out only if the estimate is closing in."""
+        if self._family.is_costly and moved.reach > (near := NEAR * moved.scale):
+            found = super()._tipping(curves, replace(moved, reach=near))
+            if np.isfinite(found).all():
+                return found
         found = super()._tipping(curves, moved)
         for _ in range(FURTHER_SEARCHES * (moved.name in self._family.conditional.informed)):
             edges = moved.stand_in([end for end in moved.range if np.isinf(end)])
@@ -178,10 +185,8 @@ class OwnModel(Problem):
 
     def _columns(self, eta: Values, level: float, interval: str) -> dict[str, Array]:
         columns = super()._columns(eta, level, interval)
-        with np.errstate(all="ignore"):
-            relative = np.nan_to_num(columns["mcse"] / columns["se"]) * quantile_error(level)
-            for end in ("lower", "upper"):
-                # The SD of a normal that would put this end as far from the mean.
-                sd = np.abs(columns[end] - columns["estimate"]) / critical_value(level)
-                columns[f"mcse_{end}"] = relative * sd
-        return columns
+        summary = [columns[name] for name in ("estimate", "se", "mcse")]
+        errors = {
+            f"mcse_{k}": end_error(columns[k], *summary, level=level) for k in ("lower", "upper")
+        }
+        return columns | errors

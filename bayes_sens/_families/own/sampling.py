@@ -46,6 +46,11 @@ class Sampler:
     def _nearly_normal(self) -> NearlyNormal | None:
         return nearly_normal(self._model, self._starts, self.graph.cost)
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether a posterior that no held value affects is expected to need no chains."""
+        return not self.graph.sampled or (self.graph.is_continuous and bool(self._nearly_normal))
+
     @cached_property
     @using_pytensor()
     def _compiled(self) -> Any:
@@ -60,8 +65,7 @@ class Sampler:
         """Return chains. ``held`` is None where the posterior is the same at every value."""
         if not self.graph.sampled:
             return Sample({})
-        suits = method != "nuts" and held is None and self.graph.is_continuous
-        if suits and (block := self._nearly_normal) is not None:
+        if method != "nuts" and held is None and self.is_direct and (block := self._nearly_normal):
             sample = BlockSampler(block, PriorSet({}, {}, block.variables), rng).run(*shape)
             if method == "direct" or (sample.acceptance > LEAST_ACCEPTANCE and not sample.poor):
                 sample.values = block.natural(sample.values)

@@ -55,8 +55,9 @@ def declare_tilted(model: TableModel, tilt: Tensor) -> Values:
         require("possible_chances", (answered > 0).all())
         weights = at_random * xp.exp(tilt - tilt.max())
         means = xp.sparse_dot(table.gather, weights) / xp.sparse_dot(table.gather, at_random)
-        parts = [(at_random * answered)[None], chances * weights / means[seen_as]]
+        parts = [(at_random * xp.maximum(answered, 0))[None], chances * weights / means[seen_as]]
         joint = xp.concatenate(parts, axis=0)
+        joint = joint / joint.sum()  # It changes only prior draws, which ignore `require`.
     return declare_observed(model, joint)
 
 
