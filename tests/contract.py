@@ -232,7 +232,7 @@ class Contract(Presentation):
 
     def test_the_complete_model_is_labelled_and_finite(self, problem):
         if not self.has_complete_model(problem):
-            with pytest.raises(bs.InputError, match="bs.OwnModel"):
+            with pytest.raises(bs.InputError, match=r"bs\.OwnModel"):
                 problem.complete_model(self.priors)
             return
         assert_usable(problem, self.priors)

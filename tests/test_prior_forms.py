@@ -82,7 +82,7 @@ def test_equal_priors_give_equal_results(kind, seed, name):
 def test_uncorrelated_priors_are_independent_ones(family, seed):
     problem, (m, s) = FAMILIES[family].problem, random_moments(seed)
     names = tuple(problem.parameters)
-    each = dict(zip(names, map(Normal, m / 3, s / 2), strict=True))
+    each = dict(zip(names, map(Normal, m / 3, s / 2, strict=True), strict=True))
     joint = [Normal(m / 3, s / 2), pz.MvNormal(m / 3, np.diag(s**2 / 4))]
     forms = [each, bs.prior.correlated(each, 0.0), *({names: d} for d in joint)]
     assert_all_equal(problem, forms)

@@ -1,7 +1,5 @@
 """The result of sampling a problem."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from functools import cached_property

@@ -173,7 +173,7 @@ class Point:
     """Each block's fit, for a family that derives ``extras`` from them."""
 
     @classmethod
-    def joined(cls, points: Sequence["Point"]) -> "Point":
+    def joined(cls, points: Sequence[Point]) -> Point:
         """Lay batches end to end."""
         arrays: dict[str, Any] = {
             name: np.concatenate([vars(p)[name] for p in points]) for name in points[0]._arrays
@@ -181,7 +181,7 @@ class Point:
         extras = {k: np.concatenate([p.extras[k] for p in points]) for k in points[0].extras}
         return cls(**arrays, extras=extras)
 
-    def blanked(self, rows: Array) -> "Point":
+    def blanked(self, rows: Array) -> Point:
         """Return the same, with NaN in some rows."""
 
         def blank(arrays: dict[str, Array]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Expression:
         with suppress(InputError, IndexError):
             together = replace(self, state={}).evaluate(own)
             alone = (replace(self, state={}).evaluate(take_rows(own, row)) for row in ends)
-            return all(map(_same, alone, (take_rows(together, row) for row in ends)))
+            return all(map(_same, alone, (take_rows(together, row) for row in ends), strict=True))
         return False
 
     def values(self, data: Columns) -> Any:

@@ -99,7 +99,8 @@ def unobserved(name: str, response: Response, index: Tensor, sigma: Tensor, dims
 def poisson_quantile(rank: Tensor, rate: Tensor) -> Tensor:
     """Return the least count whose distribution function reaches ``rank``."""
     z = xp.ndtri(rank)
-    first = xp.maximum(pt.floor(rate + z * xp.sqrt(rate) + (z * z - 1) / 6) - QUANTILE_WINDOW, 0)
+    guess: Tensor = pt.floor(rate + z * xp.sqrt(rate) + (z * z - 1) / 6)
+    first = xp.maximum(guess - QUANTILE_WINDOW, 0)
     counts = xp.column(first) + np.arange(2 * QUANTILE_WINDOW + 1)
     below: Tensor = pt.gammaincc(counts + 1, xp.column(rate))
     return first + (below < xp.column(rank)).sum(-1)

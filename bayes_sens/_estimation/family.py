@@ -129,11 +129,11 @@ class Family:
         """Return the usual estimates' covariance with complete data, and as observed."""
         return None
 
-    def ignorable(self) -> "Family":
+    def ignorable(self) -> Family:
         """Return the family whose null values give the usual analysis."""
         return self
 
-    def bounding(self, spans: dict[str, tuple[float, float]]) -> tuple["Family", dict]:
+    def bounding(self, spans: dict[str, tuple[float, float]]) -> tuple[Family, dict]:
         """Return the equivalent family over which to bound, given the stated ranges."""
         return self, spans
 

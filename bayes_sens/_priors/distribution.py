@@ -93,7 +93,7 @@ class Distribution:
 
     @cached_property
     @using_pytensor()
-    def _components(self) -> list["Distribution"]:
+    def _components(self) -> list[Distribution]:
         return [Distribution(self._inputs[i]) for i in internals.component_places(self.dist)]
 
     @cached_property
@@ -254,7 +254,7 @@ class Distribution:
 
     @cached_property
     @using_pytensor()
-    def margins(self) -> "Distribution | None":
+    def margins(self) -> Distribution | None:
         """Independent elements with the same marginal distributions, if those are known."""
         if self.is_independent:
             return self

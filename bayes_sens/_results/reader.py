@@ -1,7 +1,5 @@
 """One way for explanations and plots to question a problem, a fit or a loaded fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeGuard

@@ -1,7 +1,5 @@
 """Saving and loading fits: netCDF and JSON, with no pickle."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Splitting posterior variance into imprecision and ignorance."""
 
-from __future__ import annotations
-
 from itertools import combinations_with_replacement
 from typing import TYPE_CHECKING
 

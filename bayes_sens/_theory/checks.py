@@ -18,7 +18,7 @@ def numbers(argument: str, value: Any, low: float = -np.inf, high: float = np.in
     """Return finite numbers that lie between two limits, ends included."""
     try:
         array = np.array(value, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{argument} is {value!r:.80}; give numbers.") from None
     if (bad := ~(np.isfinite(array) & (array >= low) & (array <= high))).any():
         raise InputError(

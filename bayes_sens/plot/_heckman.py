@@ -31,7 +31,7 @@ def heckman_profile(source: Any, *, level: float = 0.95, ax: Axes | None = None)
     cut = -special.chdtri(1, 1 - check_number("level", level, 0, 1)) / 2
     try:
         profile = figure_data(source)["profile_loglik"]
-    except (InputError, KeyError):
+    except InputError, KeyError:
         raise InputError(
             'This plot needs a Heckman problem with method="likelihood" and missing outcomes.'
         ) from None

@@ -206,7 +206,7 @@ def _default_cuts(data: FollowUp) -> Array:
 def _read_cuts(cuts: Any) -> Array:
     try:
         values = np.array(cuts, dtype=float, ndmin=1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array([np.nan])
     if values.ndim > 1 or not (np.isfinite(values) & (np.diff(values, prepend=0) > 0)).all():
         raise InputError(f"cuts is {cuts!r}. Give increasing times above zero, such as [90, 180].")

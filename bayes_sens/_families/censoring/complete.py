@@ -96,7 +96,8 @@ def _cox(model: Cox, rows: Array, censored: Array, factor: Tensor) -> tuple[Tens
     time = xp.where(pt.eq(ending, CENSORED), np.nextafter(data.horizon, np.inf), time)
     time, how = _event_time(time, data.horizon)
     if len(times) > 1:
-        other = pm.Deterministic("is_competing", 1.0 * pt.eq(ending, COMPETING), dims="censored")
+        competes = xp.where(pt.eq(ending, COMPETING), 1.0, 0.0)
+        other = pm.Deterministic("is_competing", competes, dims="censored")
         how = xp.where(other, COMPETING, how)
     return time, how
 

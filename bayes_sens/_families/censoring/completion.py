@@ -11,8 +11,6 @@ People of one risk share one recurrence over the steps. Where risks are many, ea
 spread over a few nodes of a lattice in ``log r``, so that the cost stays linear in the rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod

@@ -200,7 +200,7 @@ class HazardModel(ABC):
         return []
 
     @cached_property
-    def block(self) -> "HazardEstimates":
+    def block(self) -> HazardEstimates:
         """What the data say about ``theta`` in the PyMC model."""
         return HazardEstimates(self)
 

@@ -124,7 +124,7 @@ def _partial_likelihood(
 ) -> Derivatives:
     """Return Cox's derivatives with Efron's ties, from running totals over the sorted people."""
     # Each stratum has its own stretch of one axis. At a tied time the events come first.
-    is_event = pt.eq(ending, EVENT)
+    is_event: Tensor = pt.eq(ending, EVENT)
     keys = 3 * strata + time / longest + 1e-9 * ~is_event
     order = keys.argsort()
     keys = keys[order]

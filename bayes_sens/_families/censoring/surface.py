@@ -182,7 +182,7 @@ class Surface(Estimator):
         values, places = np.unique(nodes, return_inverse=True)
         moves = guessed_moves(*model.totals(values), places.reshape(nodes.shape))
         guesses = moves[rows_in(wanted, nodes)]
-        logs, influences = zip(*map(model.ratios, wanted, guesses), strict=True)
+        logs, influences = zip(*map(model.ratios, wanted, guesses, strict=True), strict=True)
         missed = error_grid.solver @ (logs - guesses @ model.contrasts.T)
         corrections = error_grid.terms(list(grid.eta.T)) @ missed
         return moves @ model.contrasts.T + corrections, list(influences)

@@ -1,7 +1,5 @@
 """An unmeasured confounder in a linear, logistic or Poisson regression."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

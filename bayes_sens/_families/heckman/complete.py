@@ -36,7 +36,7 @@ def declare(steps: Steps, rho: Tensor) -> Values:
             unseen = (unseen - mean[missing]) / sigma[missing]
         else:
             unseen = pm.Normal("missing_error", dims=others)
-        errors = pt.concatenate([(outcome - mean[seen]) / sigma[seen], unseen])
+        errors = xp.concatenate([(outcome - mean[seen]) / sigma[seen], unseen])
         errors = errors[np.argsort(np.append(seen, missing))]
         psi = cd.coefficients_like(steps.probit, "selection_coef", "selection_term")
         probit = steps.selection

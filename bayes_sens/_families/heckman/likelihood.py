@@ -202,7 +202,7 @@ class Selection(RowLikelihood):
         return self.table.solve(eta["rho"]) if smooth else self.solve_exactly(eta["rho"])
 
     @cached_property
-    def table(self) -> "Interpolated":
+    def table(self) -> Interpolated:
         """The solutions, interpolated between those at `LATTICE`."""
         return Interpolated(self.solve_exactly(np.tanh(LATTICE)))
 

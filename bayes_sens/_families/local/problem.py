@@ -1,7 +1,5 @@
 """A small, unseen misspecification of any working model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 

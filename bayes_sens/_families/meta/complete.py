@@ -42,6 +42,6 @@ def declare(likelihood: RandomEffects, values: Values) -> Values:
         given_result = {"p": xp.exp(likelihood._log_weight(effect, studies.se, values))}
         overall = expected_weight(likelihood._distances(values), likelihood._cell_weights(values))
     pm.Bernoulli("published", **given_result, observed=np.ones(len(studies), int), dims=dims)
-    overall = pm.Deterministic("publication_chance", overall, dims=dims)
-    pm.Potential("only_published_are_seen", -xp.log(overall), dims=dims)
-    return {"unpublished": (1 / overall - 1).sum()}
+    chance: Tensor = pm.Deterministic("publication_chance", overall, dims=dims)
+    pm.Potential("only_published_are_seen", -xp.log(chance), dims=dims)
+    return {"unpublished": (1 / chance - 1).sum()}

@@ -1,7 +1,5 @@
 """The chain from the true effect, through each bias, to the published studies."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product

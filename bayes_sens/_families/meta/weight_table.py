@@ -42,7 +42,7 @@ class WeightTable:
         correction = power * (self.bend + power * self.steepness)
         return power * self.logs - xp.clip(correction, -MOST_CORRECTION, MOST_CORRECTION)
 
-    def mirrored(self) -> "WeightTable":
+    def mirrored(self) -> WeightTable:
         """Return the table for the negated effects."""
         corrections = (p if p is None else p[:, ::-1] for p in (self.bend, self.steepness))
         return WeightTable(-self.cuts[:, ::-1], self.logs[:, ::-1], *corrections)

@@ -8,8 +8,6 @@
 predictor in z that has gaps is itself a normal regression on those with fewer.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

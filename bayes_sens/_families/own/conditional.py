@@ -8,6 +8,7 @@ fitted again where those weights are poor.
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
@@ -71,7 +72,7 @@ class Conditional:
         self.scale = scale
         self._terms = [k for k in graph.terms if graph.parents([k]) & set(graph.held)]
         self.informed: list[str] = []
-        self.shape = (4, 1000)
+        self.shape: tuple[int, int] = (4, 1000)
         self.seed = 0
         self.concerns: list[str] = []
         self.runs = 0
@@ -110,7 +111,8 @@ class Conditional:
         model = self.graph.model
         for name in self._terms:
             x = model[name]
-            if hasattr(transform := model.rvs_to_transforms.get(x), "args_fn"):
+            transform: Any = model.rvs_to_transforms.get(x)
+            if hasattr(transform, "args_fn"):
                 edges = [end for end in transform.args_fn(*x.owner.inputs) if end is not None]
             elif x in model.potentials:
                 nodes = [y.owner for y in ancestors([x], model.free_RVs) if y.owner]
@@ -142,7 +144,9 @@ class Conditional:
         return (self._kept[0] if self._kept else self._refit(self.null)).values
 
     def _refit(self, point: Array) -> Draws:
-        rng = np.random.default_rng([self.seed, *np.frombuffer(point.tobytes(), np.uint32)])
+        rng = np.random.default_rng(
+            [self.seed, *np.frombuffer(point.tobytes(), np.uint32).tolist()]
+        )
         held = self.held(point)
         own = {name: v[0] for name, v in held.items()} if self.informed else None
         if self.may_shorten and not self.informed:

@@ -1,7 +1,5 @@
 """Draws that the user already has."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

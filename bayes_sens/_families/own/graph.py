@@ -116,7 +116,7 @@ class Graph:
         self._arguments = (model, held, starts)
         self.original = model
         self.held = held
-        self.model = pm.do(model, dict(held)) if held else model
+        self.model = pm.do(model, dict[Any, Any](held)) if held else model
         free = self.model.free_RVs
         self.starts = {rv.name: starts[rv.name] for rv in free if rv.name in starts}
         self._evidence = [*self.model.observed_RVs, *self.model.potentials]

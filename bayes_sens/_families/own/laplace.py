@@ -60,7 +60,7 @@ class NearlyNormal(NormalEstimates):
 
 
 @using_pytensor()
-def nearly_normal(model: pm.Model, starts: dict[str, Any], cost: int) -> NearlyNormal | None:
+def nearly_normal(model: pm.Model, starts: dict[Any, Any], cost: int) -> NearlyNormal | None:
     """Return the block, unless the posterior is large, has several modes or is far from normal."""
     start = make_initial_point_fn(model=model, overrides=starts)(0)
     centre = [start[v.name] for v in model.value_vars]
@@ -70,14 +70,14 @@ def nearly_normal(model: pm.Model, starts: dict[str, Any], cost: int) -> NearlyN
         return None
     flat: Tensor = pt.tensor(shape=(int(cuts[-1]),))
     parts = {
-        v: pt.specify_shape(flat[low:high].reshape(x.shape), x.shape).astype(v.dtype)
+        v: pt.cast(pt.specify_shape(flat[low:high].reshape(x.shape), x.shape), v.dtype)
         for v, x, low, high in zip(model.value_vars, centre, cuts, cuts[1:], strict=False)
     }
     outputs = plain([model.logp(), *model.replace_rvs_by_values(model.free_RVs)])
     logp, *natural = graph_replace(outputs, parts, strict=False)  # pyright: ignore
     try:
         slopes = batched({POINT: flat}, [logp, pt.grad(logp, flat)])  # pyright: ignore
-    except (NotImplementedError, NullTypeGradError):
+    except NotImplementedError, NullTypeGradError:
         return None
     jitter = np.random.default_rng(0).uniform(-1, 1, (STARTS, cuts[-1]))
     found = _only_mode(
@@ -85,8 +85,8 @@ def nearly_normal(model: pm.Model, starts: dict[str, Any], cost: int) -> NearlyN
     )
     if found is None:
         return None
-    functions = [batched({POINT: flat}, own) for own in ([logp], natural)]
-    block = NearlyNormal(*functions, [rv.name for rv in model.free_RVs], *found, cost)
+    density, values = (batched({POINT: flat}, own) for own in ([logp], natural))
+    block = NearlyNormal(density, values, [rv.name for rv in model.free_RVs], *found, cost)
     proposal = Mixture(np.ones(1), block.centre[None], block.root[None])
     pilot = proposal.draw(np.random.default_rng(0), PILOT)
     weights = block.log_likelihood({POINT: pilot}) - proposal.log_density(pilot)

@@ -184,7 +184,7 @@ class Own(Family):
         if interval == "wald":
             return wald_limits(point.estimate, point.se, level)
         score = np.broadcast_to(special.ndtri((1 + np.asarray(level)) / 2), point.se.shape)
-        places = np.interp([-score, score], SCORES, np.arange(len(SCORES)))[..., None]
+        places = xp.column(np.interp([-score, score], SCORES, np.arange(len(SCORES))))
         below = np.nan_to_num(places).astype(int).clip(max=len(SCORES) - 2)
         low, high = (
             np.take_along_axis(point.extras["_quantiles"][None], at, -1)
@@ -250,7 +250,7 @@ class Own(Family):
 
         def drift(*etas: Values) -> Array:
             points = (np.column_stack([eta[name] for name in self.parameters]) for eta in etas)
-            return np.array([*map(self.conditional.drift, *points)])
+            return np.array([*map(self.conditional.drift, *points, strict=True)])
 
         notes = []
         if self.conditional.informed:

@@ -146,7 +146,7 @@ def with_priors(model: pm.Model, priors: PriorSet, own: dict, layout: Layout) ->
             columns |= entry.split(free)
     for name, names in layout.elements.items():
         if names[0] in columns:
-            value: Tensor = pt.stack([columns[k] for k in names]).reshape(layout.shapes[name])
+            value: Tensor = pt.reshape(pt.stack([columns[k] for k in names]), layout.shapes[name])
             dims = model.named_vars_to_dims.get(name, ())
             replacements[name] = fgraph.model_deterministic(value, name, *dims)
     toposort_replace(graph, [(copies[model[name]], new) for name, new in replacements.items()])

@@ -19,7 +19,8 @@ def private_copy(model: Any, held: Collection[str]) -> tuple[pm.Model, dict[str,
     if bambi.is_model(model):
         if model.backend is None:
             model.build()
-        model = model.backend.model
+        backend: Any = model.backend
+        model = backend.model
     if not isinstance(model, pm.Model):
         raise InputError(f"Give a pm.Model or a Bambi model, not {type(model).__name__}.")
     for name in held:
@@ -29,7 +30,7 @@ def private_copy(model: Any, held: Collection[str]) -> tuple[pm.Model, dict[str,
         for rv, start in model.rvs_to_initial_values.items()
         if start is not None and not hasattr(start, "owner")
     }
-    view = object.__new__(pm.Model)
+    view = pm.Model(model=None)
     vars(view).update(vars(model), rvs_to_initial_values={})
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected variables likely created by GP")
@@ -63,11 +64,11 @@ def only(model: pm.Model, names: Collection[str]) -> pm.Model:
 
 def axes(model: pm.Model, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
     """Return the labels along each of a variable's dimensions, as ArviZ names them."""
-    dims = model.named_vars_to_dims.get(name) or [None] * len(shape)
+    dims: Any = model.named_vars_to_dims.get(name) or [None] * len(shape)
     found = {}
     for axis, (dim, size) in enumerate(zip(dims, shape, strict=True)):
         labels = np.asarray(model.coords.get(dim) or range(size))
         if labels.dtype.kind not in "iuf" or labels.ndim > 1:
-            labels = np.array([str(label) for label in model.coords[dim]])
+            labels = np.array([str(label) for label in model.coords[dim] or ()])
         found[f"{name}_dim_{axis}" if dim is None or dim in found else dim] = labels
     return found

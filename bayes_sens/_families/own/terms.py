@@ -24,15 +24,8 @@ from bayes_sens._inference.prior_set import Entry
 
 MOST_PARAMETERS = 30
 MOST_ESTIMANDS = 100
-REACHES = (
-    1e8,
-    1e5,
-    1e3,
-    200,
-    50,
-    15,
-    6,
-)  # In scales. The least is for a parameter that is refitted.
+# In scales. The least is for a parameter that is refitted.
+REACHES = (1e8, 1e5, 1e3, 200, 50, 15, 6)
 TAILS = np.array([0.0005, 0.16, 0.84, 0.9995])
 
 
@@ -155,8 +148,8 @@ def with_limits(parameter: Parameter, conditional: Conditional, typical: Values)
             return False
 
     signs = [np.sign(end) for end in parameter.range if np.isinf(end)]
-    for reach in parameter.scale * np.array(REACHES):
-        if all(is_finite(parameter.null + 2 * sign * reach) for sign in signs):
-            break
+    reaches = parameter.scale * np.array(REACHES)
+    safe = (r for r in reaches if all(is_finite(parameter.null + 2 * s * r) for s in signs))
+    reach = next(safe, reaches[-1])
     ends = [end for end in parameter.range if np.isfinite(end) and end != parameter.null]
     return replace(parameter, reach=float(reach), poles=tuple(e for e in ends if not is_finite(e)))

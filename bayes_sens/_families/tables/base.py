@@ -1,7 +1,5 @@
 """What all models of an incomplete table share."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Two binary questions: reading them, and the calls for users. The model is in ``brd_model.py``."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

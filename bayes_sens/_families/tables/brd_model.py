@@ -11,8 +11,6 @@ Models 1 to 9 keep at most one term of α and one of β, and are fitted as log-l
 closed form from the margin of those who withheld that answer alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any

@@ -11,8 +11,6 @@ observed cell o with a chance g(o) that depends on o alone:
     full_table(o, x)         = g(o) p(x) exp(delta x) / E_p[exp(delta x) | o].
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,7 +69,7 @@ def declare_observed(model: TableModel, joint: Tensor) -> Values:
     counts = table.counts.astype(np.int64)
     observed = pm.Multinomial("observed_count", counts.sum(), seen, observed=counts, dims=cells)
     pm.Deterministic("expected_full_count", joint * (observed / seen)[table.seen_as], dims=dims)
-    complete = pm.Deterministic(
+    complete: Tensor = pm.Deterministic(
         "complete_table",
         joint.sum(0).reshape(table.shape),
         dims=[dimension(name, model.coords[name]) for name in model.dims["complete_table"]],

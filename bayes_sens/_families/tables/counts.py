@@ -125,16 +125,16 @@ class Counts:
         columns = (own[column] for own, column in zip(names, answers.T, strict=True))
         return [", ".join(cell) for cell in zip(*columns, strict=True)]
 
-    def with_counts(self, counts: Array) -> "Counts":
+    def with_counts(self, counts: Array) -> Counts:
         """Return the table of other people in the same observed cells."""
         return Counts(self.levels, self.answers, counts)
 
-    def with_complete_cases(self, added: Array) -> "Counts":
+    def with_complete_cases(self, added: Array) -> Counts:
         """Return the table with more people in each complete cell."""
         answers = np.vstack([self.answers, self.complete_answers])
         return Counts(self.levels, answers, np.concatenate([self.counts, added]))
 
-    def margin(self, variables: Sequence[Any]) -> "Counts":
+    def margin(self, variables: Sequence[Any]) -> Counts:
         """Collapse onto some of the variables."""
         axes = [list(self.levels).index(name) for name in variables]
         return Counts({v: self.levels[v] for v in variables}, self.answers[:, axes], self.counts)

@@ -45,7 +45,7 @@ class Summary(ABC):
     def gradient(self, table: Array) -> Array:
         """Differentiate with respect to each complete cell."""
 
-    def on(self, levels: dict[Any, list]) -> "Summary":
+    def on(self, levels: dict[Any, list]) -> Summary:
         """Return the same estimand of a margin of the table that holds all of ``variables``."""
         return self
 

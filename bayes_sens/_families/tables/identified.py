@@ -1,7 +1,5 @@
 """Table problems whose model of nonresponse may be an identified log-linear one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any

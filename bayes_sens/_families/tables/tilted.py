@@ -10,8 +10,6 @@ is zero at the first level, and with ``by`` there is one for each arm. At δ = 0
 changes q, so the data say nothing about it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import compress
