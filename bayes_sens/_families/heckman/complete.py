@@ -9,7 +9,6 @@ where e is the outcome's standardised error. Where x is unknown, e is in the mod
 
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 
 from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values

@@ -13,7 +13,7 @@ import numpy as np
 import pymc as pm
 
 from bayes_sens._core import arrays as xp
-from bayes_sens._core.arrays import Values
+from bayes_sens._core.arrays import Tensor, Values
 from bayes_sens._estimation.complete_data import dimension
 from bayes_sens._families.meta.copas import CopasLikelihood
 from bayes_sens._families.meta.likelihood import RandomEffects
