@@ -113,3 +113,14 @@ def test_a_bambi_model_with_a_coefficient_held():
     assert abs(row["estimate"] - expected) < 4 * row["mcse"] + 0.02 * row["se"]
     with pytest.raises(bs.InputError, match="center_predictors=False"):
         bs.OwnModel(model, {"z": 0}, "Intercept")
+
+
+def test_validation_data_may_reject_the_null():
+    with pm.Model() as model:
+        sensitivity = pm.Uniform("sensitivity", 0.5, 1)
+        pm.Binomial("confirmed", 50, sensitivity, observed=42)
+        pm.Binomial("recorded", 400, sensitivity * pm.Beta("risk", 1, 1), observed=100)
+    problem = bs.OwnModel(model, {"sensitivity": 1.0}, "risk")
+    for value in (1.0, 0.8):
+        found = problem.estimate({"sensitivity": value}).loc["risk"]
+        assert abs(found["estimate"] - 101 / 402 / value) < 4 * found["mcse"]

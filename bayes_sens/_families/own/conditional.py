@@ -100,7 +100,8 @@ class Conditional:
 
         def matters(axis: int) -> bool:
             points = np.where(np.arange(len(names)) == axis, probes, probes[0])
-            first, *others = (self._log_density(typical, point) for point in points)
+            tried = (typical | self.held(point) for point in points)
+            first, *others = (self.graph.log_density(self._terms, values) for values in tried)
             return not (np.isfinite(first).all() and np.allclose(others, first, 1e-13, 0))
 
         return [name for name in suspects if matters(names.index(name))]
@@ -127,7 +128,9 @@ class Conditional:
         return True
 
     def _log_density(self, values: Values, point: Array) -> Array:
-        return self.graph.log_density(self._terms, values | self.held(point))
+        if terms := [name for name in self._terms if name in self.graph.posterior_terms]:
+            return self.graph.log_density(terms, values | self.held(point))
+        return np.zeros(len(values[NOISE]))
 
     def results(self, values: Values, held: Values) -> Array:
         """Return the estimands (estimand, draw)."""

@@ -125,7 +125,11 @@ class Graph:
         self.sampled: list[str] = [rv.name for rv in free if rv in needed]
         self.simulated: list[str] = [rv.name for rv in free if rv not in needed]
         self.terms = [*self.sampled, *(x.name for x in self._evidence)]
-        """The names of the terms of the sampled variables' posterior."""
+        """The names of the sampled variables, and of all the evidence."""
+        observed = self.model.observed_RVs
+        aside = {rv.name for rv in observed if set(free).isdisjoint(ancestors([rv]))}
+        self.posterior_terms = [name for name in self.terms if name not in aside]
+        """Those, less data on the held variables alone: a validation study may reject the null."""
         self._functions: dict[tuple, Batched] = {}
 
     def __reduce__(self) -> tuple:

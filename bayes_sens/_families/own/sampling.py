@@ -33,7 +33,7 @@ class Sampler:
     @cached_property
     @using_pytensor()
     def _model(self) -> pm.Model:
-        return only(self.graph.model, self.graph.terms)
+        return only(self.graph.model, self.graph.posterior_terms)
 
     @cached_property
     def _starts(self) -> dict[str, Any]:
