@@ -89,7 +89,7 @@ class Presentation:
     def test_arviz_plots_an_estimand_beside_another_variable(self, fit, plot):
         varying = (name for name, v in fit.idata["posterior"].data_vars.items() if np.ptp(v.values))
         posterior = fit.idata["posterior"].to_dataset()[list(islice(varying, 2))]
-        few = posterior.head(dict.fromkeys(posterior.dims, 1) | {"chain": 2, "draw": 200})
+        few = posterior.head(dict.fromkeys(posterior.dims, 1) | {"chain": 2, "draw": 1000})
         figure = plot(xr.DataTree.from_dict({"posterior": few})).viz["figure"].item()
         assert any(ax.has_data() for ax in figure.axes)
 
