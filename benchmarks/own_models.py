@@ -93,8 +93,10 @@ CASES = {
 }
 
 
-def analyse(model, span, in_likelihood):
+def analyse(model, span, in_likelihood, idata=None):
     problem = bs.OwnModel(model, {"delta": 0.0}, ["effect"])
+    if idata is not None:
+        problem.fit(idata=idata)
     problem.sweep({"delta": np.linspace(*span, 25 if in_likelihood else 400)})
     if not in_likelihood:
         problem.bounds({"delta": span})
@@ -116,7 +118,7 @@ def main():
     parser.add_argument("--chains", type=int, default=4, help="of pm.sample")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    header("Model", "In the likelihood", "pm.sample, s", "OwnModel, s", "Ratio", "Target")
+    header("Model", "In the likelihood", "pm.sample, s", "OwnModel, s", "Ratio", "Given idata")
     for label, (declare, span, in_likelihood) in CASES.items():
         if label.startswith(tuple(options.only) or ""):
             with pm.Model() as model:
@@ -125,7 +127,11 @@ def main():
             theirs = seconds(pm.sample, model=model, **settings)
             ours = seconds(analyse, model, span, in_likelihood)
             times = (number(theirs), number(ours), f"{ours / theirs:.2f}")
-            row(label, "yes" if in_likelihood else "no", *times, 3 if in_likelihood else 1)
+            given = ""
+            if not in_likelihood:
+                idata = pm.sample(model=model, **settings)
+                given = f"{seconds(analyse, model, span, False, idata) / theirs:.2f}"
+            row(label, "yes" if in_likelihood else "no", *times, given)
 
 
 if __name__ == "__main__":

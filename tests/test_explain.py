@@ -159,7 +159,9 @@ def test_a_fit_without_a_progress_bar_is_silent_in_every_call(capsys, monkeypatc
     data = bs.datasets.btheb().assign(well=lambda d: (d.bdi_8m < 10).mask(d.bdi_8m.isna()))
     problem = bs.MissingOutcome("well ~ bdi_pre + treatment", data, "binomial")
     for shown in (False, True):
-        fit = problem.fit({"delta": pm.Normal.dist(0, 1)}, 20_000, progressbar=shown, random_seed=1)
+        fit = problem.fit(
+            {"delta": pm.Normal.dist(0, 1)}, 20_000, 1, progressbar=shown, random_seed=1
+        )
         fit.compare()
         fit.explain()
         fit.save(tmp_path / "fit.nc")

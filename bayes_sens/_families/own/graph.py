@@ -131,6 +131,7 @@ class Graph:
         self.posterior_terms = [name for name in self.terms if name not in aside]
         """Those, less data on the held variables alone: a validation study may reject the null."""
         self._functions: dict[tuple, Batched] = {}
+        self._plans: dict[tuple, tuple[list[str], int]] = {}
 
     def __reduce__(self) -> tuple:
         # A model may hold functions that pickle cannot name.
@@ -219,9 +220,10 @@ class Graph:
 
     def evaluate(self, names: Sequence[str], values: Values) -> Values:
         """Return some variables at each draw of the sampled and held ones."""
-        blocked = [self.model[name] for name in values if name in self.model.named_vars]
-        used = set(ancestors([self.model[name] for name in names], blockers=blocked))
-        drawn = [k for k in self.simulated if self.model[k] in used and k not in values]
+        key = (tuple(names), tuple(values))
+        if key not in self._plans:
+            self._plans[key] = self._plan(names, values)
+        drawn, cost = self._plans[key]
         results = self._function(
             ("values", *names), lambda: self._densities.of_values([self.model[k] for k in names])
         )
@@ -232,11 +234,18 @@ class Graph:
                 some[name] = self._simulate(name, some, count)
             return results(some, count)
 
+        return dict(zip(names, self._in_pieces(function, values, cost), strict=True))
+
+    def _plan(self, names: Sequence[str], given: Collection[str]) -> tuple[list[str], int]:
+        """Return what must be simulated to evaluate some variables, and the cost of a draw."""
+        blocked = [self.model[name] for name in given if name in self.model.named_vars]
+        used = set(ancestors([self.model[name] for name in names], blockers=blocked))
+        drawn = [k for k in self.simulated if self.model[k] in used and k not in given]
         # Random numbers are the same only in the same pieces.
         cost = self.cost if drawn else self.cost_of(names)
         if cost > CHEAP:
             cost = max(2 ** (cost - 1).bit_length(), CHUNK // PILOT)
-        return dict(zip(names, self._in_pieces(function, values, cost), strict=True))
+        return drawn, cost
 
     def _simulate(self, name: str, values: Values, count: int) -> Array:
         rv = self.model[name]
