@@ -129,6 +129,7 @@ def find_region(
     values = score(first)
     if (rugged := _rugged_axes(family, box)).any():
         more += [closer_look(points, column, rugged) for column in values.T[: 2 * count]]
+        precision = min(precision, 5e-4)  # An extreme may lie at the brink of a jump.
         if rugged.all() and adjust is None:
             gap *= 0.4  # The rim has tried the longer steps.
     more = np.unique(np.vstack(more), axis=0)
