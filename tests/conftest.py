@@ -15,6 +15,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name == "test_the_samplers_agree" and item.cls.nuts == "slow":
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def close_figures():
     yield

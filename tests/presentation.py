@@ -87,6 +87,8 @@ class Presentation:
 
     @pytest.mark.parametrize("plot", [az.plot_rank, az.plot_ess, az.plot_pair, az.plot_forest])
     def test_arviz_plots_an_estimand_beside_another_variable(self, fit, plot):
+        if not self.nuts:
+            pytest.skip("another case of this family has the same variables")
         varying = (name for name, v in fit.idata["posterior"].data_vars.items() if np.ptp(v.values))
         posterior = fit.idata["posterior"].to_dataset()[list(islice(varying, 2))]
         few = posterior.head(dict.fromkeys(posterior.dims, 1) | {"chain": 2, "draw": 1000})

@@ -258,6 +258,7 @@ def events():
 
 
 class TestPoissonWithCompletion(Contract):
+    nuts = "slow"
     priors = {"delta_0": pm.Normal.dist(0, 0.3), "delta_1": pm.Normal.dist(0.2, 0.3)}
     fixed = {"delta_0": -0.2, "delta_1": 0.4}
 

@@ -90,6 +90,7 @@ class TestModel12(Contract):
 
 
 class TestModel4(Contract):
+    nuts = "slow"
     priors = fixed = dict()
 
     def make(self):

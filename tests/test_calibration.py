@@ -32,7 +32,7 @@ def test_exact_simulation_based_calibration_of_the_direct_sampler():
     assert len(bs.plot.ranks(result).lines) == 1
 
 
-@pytest.mark.parametrize("case", ["logistic", "publication"])
+@pytest.mark.parametrize("case", [pytest.param("logistic", marks=pytest.mark.slow), "publication"])
 def test_exact_calibration_where_proposals_are_weighed(case):
     if case == "logistic":
         problem = bs.MeasurementError("y ~ t + x", people(binary=True), "y", "t", "binomial")

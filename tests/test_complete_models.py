@@ -13,7 +13,10 @@ from bayes_sens._priors.interpreter import interpret
 from benchmarks.complete_models import CASES, DELTAS, visits
 
 
-@pytest.mark.parametrize("label", ["confounder, gaussian", "censoring, kaplan-meier"])
+@pytest.mark.parametrize(
+    "label",
+    ["confounder, gaussian", pytest.param("censoring, kaplan-meier", marks=pytest.mark.slow)],
+)
 def test_nuts_agrees_with_the_fit(label):
     case = CASES[label]
     assert_agreement(case.make(np.random.default_rng(0)), case.priors, case.allowance)

@@ -82,6 +82,7 @@ class TestMoments(Contract):
 
 
 class TestLikelihood(Contract):
+    nuts = "slow"
     priors, fixed = {"rho": pm.Normal.dist(0.4, 0.2)}, AT
 
     def make(self):

@@ -143,6 +143,7 @@ class TestLogisticReliability(TestReliability):
 
 
 class TestLinearMisclassification(Contract):
+    nuts = "slow"
     priors, fixed = beta_priors(RATES), RATES
 
     def make(self):
@@ -150,6 +151,7 @@ class TestLinearMisclassification(Contract):
 
 
 class TestLogisticMisclassification(Contract):
+    nuts = "slow"
     priors, fixed = beta_priors(RATES), RATES
 
     def make(self):
