@@ -1,5 +1,6 @@
 """The slips of a first analysis, and results that once contradicted each other."""
 
+import inspect
 import io
 
 import numpy as np
@@ -143,3 +144,13 @@ def test_the_report_draws_no_sweep_of_a_parameter_that_acts_on_nobody(survey_fit
     page = survey_fit.report(tmp_path / "report.html").read_text(encoding="utf-8")
     assert "as delta_ill moves" in page
     assert "as delta_age moves" not in page
+
+
+@pytest.mark.parametrize("module", [bs, bs.plot, bs.prior, bs.meta, bs.local, bs.datasets])
+def test_every_public_signature_can_be_read(module):
+    public = [v for k, v in inspect.getmembers(module) if not k.startswith("_")]
+    methods = [m for v in public if inspect.isclass(v) for m in vars(v).values()]
+    functions = [f for f in (*public, *methods) if inspect.isfunction(f)]
+    assert functions
+    for function in functions:
+        assert str(inspect.signature(function)).startswith("(")

@@ -1,5 +1,7 @@
 """The result of sampling a problem."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from functools import cached_property

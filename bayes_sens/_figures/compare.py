@@ -1,5 +1,7 @@
 """The comparison: every method's interval on one scale."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

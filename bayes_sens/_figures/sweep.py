@@ -1,5 +1,7 @@
 """The estimate against one sensitivity parameter."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,7 @@
 """The estimate over two sensitivity parameters."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """Several priors on one problem, side by side."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 

@@ -1,5 +1,7 @@
 """The effect over a confounder's two partial R²."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Regions of ignorance and of uncertainty for two estimands."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from itertools import cycle, product
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """What the prior says, and how much of the answer it supplies."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
