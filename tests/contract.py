@@ -82,8 +82,6 @@ def _built(case):
 class Contract(Presentation):
     """Subclasses give `make()`, `priors`, and `fixed`: a value for each sensitivity parameter."""
 
-    nuts = True
-    """Whether to compare the direct sampler with NUTS, or "slow" to mark that test so."""
     allowance = SAME_LIKELIHOOD
     """How far NUTS on the complete-data model may lie from the fit, in posterior SDs."""
 

@@ -38,6 +38,9 @@ def drawn(ax):
 
 
 class Presentation:
+    nuts = True
+    """Whether to compare the direct sampler with NUTS, or "slow" to mark that test so."""
+
     def test_displays_show_the_problem_and_every_prior(self, problem, fit):
         outline = problem._family.outline
         for shown in (problem, fit):
