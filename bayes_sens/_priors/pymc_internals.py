@@ -1,12 +1,14 @@
 """All that this package knows of PyMC beyond its documented interface.
 
-That is the names of its operators' classes, and the order and meaning of their inputs.
+That is the names of its operators' classes, the order and meaning of their inputs, and their
+default transforms.
 """
 
 from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_sens._core.arrays import Tensor
@@ -83,3 +85,11 @@ def rebuild(dist: Tensor, new_arguments: list[Tensor], size: tuple) -> Tensor:
     if isinstance(op, RandomVariable):
         return apply(op, new_arguments, size)
     return op.rebuild_rv(*new_arguments, size=size)
+
+
+def is_constrained(model: pm.Model, rv: Tensor) -> bool:
+    """Say whether a transform, such as ``ordered``, may keep a variable from some of its values."""
+    transform = model.rvs_to_transforms.get(rv)
+    if transform is None:
+        return False
+    return type(transform) is not type(_default_transform(rv.owner.op, rv))

@@ -44,7 +44,8 @@ def declare(model: HazardModel, eta: list[Tensor]) -> list[Tensor]:
     if len(lost):
         cd.dimension("censored", censored)
     if isinstance(model, Cox):
-        future, cumulative = _cox(model, rows, censored, factor), None
+        future = _cox(model, rows, censored, factor)
+        cumulative = None
     else:
         assert isinstance(model, Parametric)
         future, cumulative = _parametric(model, rows, censored, factor)

@@ -86,8 +86,7 @@ class Population:
             information = information + penalty + 1e-6 * np.eye(len(start))
             step = xp.solve(information, score - penalty @ beta)
             beta = beta + step / xp.maximum(abs(step).max() / LONGEST_STEP, 1)
-        contrasts = data.contrasts[:, model._covariates.kept] @ model._covariates.basis
-        return contrasts @ beta[-contrasts.shape[1] :]
+        return model.contrasts @ beta[-model.contrasts.shape[1] :]
 
 
 def _totals(values: Tensor) -> Tensor:

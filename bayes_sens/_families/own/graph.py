@@ -15,7 +15,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.transforms import _default_transform
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph.replace import graph_replace, vectorize_graph
@@ -36,6 +35,7 @@ from bayes_sens._core import arrays as xp
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._inference.graphs import Densities, is_continuous, plain
 from bayes_sens._priors.interpreter import evaluate, interpret, using_pytensor
+from bayes_sens._priors.pymc_internals import is_constrained
 
 NOISE = "noise key"
 """An integer for each draw. Equal keys give equal random numbers, wherever variables are held."""
@@ -83,14 +83,6 @@ def batched(inputs: Mapping[str, Tensor], outputs: Sequence[Tensor]) -> Batched:
         ]
 
     return call
-
-
-def is_constrained(model: pm.Model, rv: Tensor) -> bool:
-    """Say whether a transform, such as ``ordered``, may keep a variable from some of its values."""
-    transform = model.rvs_to_transforms.get(rv)
-    return transform is not None and type(transform) is not type(
-        _default_transform(rv.owner.op, rv)
-    )
 
 
 def _can_be_simulated(model: pm.Model, rv: Tensor) -> bool:

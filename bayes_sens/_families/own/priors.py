@@ -15,13 +15,13 @@ from pytensor.graph.traversal import ancestors
 from bayes_sens._core.arrays import Array, Tensor, Values
 from bayes_sens._core.errors import InputError, listing
 from bayes_sens._core.terms import REAL, Parameter
-from bayes_sens._families.own.graph import is_constrained
 from bayes_sens._families.own.layout import Layout
 from bayes_sens._inference.graphs import UNCOMPILED, plain
 from bayes_sens._inference.prior_set import Priors, PriorSet
 from bayes_sens._priors.distribution import Distribution
 from bayes_sens._priors.interpreter import using_pytensor
 from bayes_sens._priors.priors import Fixed, Prior, as_prior
+from bayes_sens._priors.pymc_internals import is_constrained
 
 DRAWS = 4000
 
